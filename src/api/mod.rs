@@ -1,0 +1,121 @@
+//! The seven kinds as the API server serves them. The CRDs are generated from these types, so
+//! their field comments are what `kubectl explain` prints.
+
+mod crds;
+mod endpoint;
+mod platform;
+mod policy;
+mod report;
+mod values;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use strum::{Display, EnumIter, EnumString, IntoStaticStr};
+
+pub use endpoint::*;
+pub use platform::*;
+pub use policy::*;
+pub use report::*;
+pub use values::*;
+
+pub const GROUP: &str = "galactic.datumapis.com";
+pub const VERSION: &str = "v1alpha1";
+pub const API_VERSION: &str = "galactic.datumapis.com/v1alpha1";
+
+/// A short string that is cheap to clone: names, UIDs, label keys and values.
+pub type Name = smol_str::SmolStr;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Display,
+    EnumIter,
+    EnumString,
+    IntoStaticStr,
+)]
+pub enum Kind {
+    #[strum(serialize = "ServiceRoutePolicy")]
+    Policy,
+    #[strum(serialize = "ServiceEndpoint")]
+    Endpoint,
+    #[strum(serialize = "ServiceEndpointProducerReport")]
+    Report,
+    #[strum(serialize = "VPC")]
+    Vpc,
+    #[strum(serialize = "VPCAttachment")]
+    Attachment,
+    #[strum(serialize = "BGPRouter")]
+    Router,
+    #[strum(serialize = "BGPVRFInstance")]
+    Vrf,
+}
+
+impl Kind {
+    /// Whether this project defines the kind, as opposed to only reading the platform's.
+    pub fn is_owned(self) -> bool {
+        matches!(self, Self::Policy | Self::Endpoint | Self::Report)
+    }
+
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Policy => "serviceroutepolicies",
+            Self::Endpoint => "serviceendpoints",
+            Self::Report => "serviceendpointproducerreports",
+            Self::Vpc => "vpcs",
+            Self::Attachment => "vpcattachments",
+            Self::Router => "bgprouters",
+            Self::Vrf => "bgpvrfinstances",
+        }
+    }
+
+    pub fn resource(self) -> kube::core::ApiResource {
+        let gvk = kube::core::GroupVersionKind::gvk(GROUP, VERSION, self.into());
+        kube::core::ApiResource::from_gvk_with_plural(&gvk, self.plural())
+    }
+}
+
+/// An object of any kind, for reading. Unlike kube's, it skips annotations and managed fields,
+/// which are most of an object's bytes.
+#[derive(Deserialize)]
+pub struct Object<Spec = Option<IgnoredAny>, Status = IgnoredAny> {
+    pub metadata: Metadata,
+    pub spec: Spec,
+    pub status: Option<Status>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub uid: Name,
+    pub resource_version: Name,
+    pub generation: i64,
+    pub labels: BTreeMap<Name, Name>,
+    pub creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+impl Metadata {
+    pub fn is_deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+}
+
+/// Decodes an object. The error names the field at fault rather than a position, since nobody sees
+/// this JSON as it was sent.
+pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, String> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(
+        |error| {
+            let cause = error.inner().to_string();
+            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+            format!("{}: {cause}", error.path())
+        },
+    )
+}

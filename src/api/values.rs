@@ -1,0 +1,98 @@
+//! Scalar types that several kinds share, parsed once and with their own schemas.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::num::NonZeroU16;
+
+use jiff::Timestamp;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+/// Gives a type a schema that is written out in place, as CRDs require.
+macro_rules! inline_schema {
+    ($type:ty, $schema:tt) => {
+        impl JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!($schema)
+            }
+        }
+    };
+}
+
+/// A transport protocol.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Protocol {
+    /// TCP.
+    Tcp,
+    /// UDP.
+    Udp,
+}
+
+inline_schema!(Protocol, {"type": "string", "enum": ["tcp", "udp"]});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Port(NonZeroU16);
+
+inline_schema!(Port, {"type": "integer", "format": "int32", "minimum": 1, "maximum": 65535});
+
+impl Port {
+    pub fn get(self) -> u16 {
+        self.0.get()
+    }
+}
+
+/// What CEL's `isIP` accepts: no zones and no IPv4-mapped forms.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(try_from = "IpAddr")]
+pub struct Address(pub IpAddr);
+
+inline_schema!(Address, {
+    "type": "string",
+    "x-kubernetes-validations": [{
+        "rule": "isIP(self)",
+        "message": "must be an IP address, without a zone and not IPv4-mapped",
+    }],
+});
+
+impl TryFrom<IpAddr> for Address {
+    type Error = String;
+
+    fn try_from(address: IpAddr) -> Result<Self, String> {
+        match address.to_canonical() {
+            plain if plain == address => Ok(Self(address)),
+            plain => Err(format!("{address} is IPv4-mapped; write {plain}")),
+        }
+    }
+}
+
+/// An RFC 3339 time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Time(pub Timestamp);
+
+inline_schema!(Time, {"type": "string", "format": "date-time"});
+
+impl TryFrom<String> for Time {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.parse() {
+            Ok(time) => Ok(Self(time)),
+            // People write 9999-12-31 for "never", and jiff's range ends a day earlier.
+            Err(_) if text.starts_with("9999-12-3") => Ok(Self(Timestamp::MAX)),
+            Err(_) => Err(format!("{text:?} is not a time such as 2030-01-02T15:04:05Z")),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! One pool of producers for each distinct way of naming them, so that thousands of endpoints with
+//! the same selector share its evaluation.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Attachment, Attachments, Ready, Source};
+use crate::Key;
+use crate::api::Name;
+use crate::index::{Edit, Index};
+use crate::selector::SelectorIndex;
+
+/// Only this many producers on each node count. A surplus is never an error.
+pub const PRODUCERS_PER_NODE: usize = 16;
+
+#[derive(Debug, Default)]
+pub struct Pool {
+    endpoints: BTreeSet<Key>,
+    members: BTreeSet<Key>,
+    by_node: Index<Name, Key>,
+}
+
+impl Pool {
+    pub fn endpoints(&self) -> impl Iterator<Item = &Key> {
+        self.endpoints.iter()
+    }
+
+    pub fn first(&self) -> Option<&Key> {
+        self.members.first()
+    }
+
+    /// The producers on one node, in order.
+    pub fn on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Key> + use<'a> {
+        self.by_node.get(node).take(PRODUCERS_PER_NODE)
+    }
+
+    /// The producers on every node, in no particular order.
+    pub fn everywhere(&self) -> impl Iterator<Item = &Key> {
+        self.by_node.keys().flat_map(|node| self.on(node))
+    }
+
+    /// Whether a matching attachment is, or was until now, among the first on its node.
+    pub fn counts(&self, member: Ready<'_>) -> bool {
+        self.on(&member.node).filter(|&other| *other < member.key).count() < PRODUCERS_PER_NODE
+    }
+
+    fn edit(&mut self, edit: Edit, member: Ready<'_>) {
+        edit.apply(&mut self.members, &member.key);
+        self.by_node.edit(edit, &member.node, &member.key);
+    }
+}
+
+#[derive(Default)]
+pub struct Pools {
+    all: HashMap<Source, Pool>,
+    by_selector: SelectorIndex<Source>,
+}
+
+impl Pools {
+    pub fn get(&self, source: &Source) -> Option<&Pool> {
+        self.all.get(source)
+    }
+
+    /// The sources that select or name the attachment.
+    pub fn matching(&self, attachment: &Attachment) -> impl Iterator<Item = Source> {
+        let selects = |source: &&Source| matches!(source, Source::Selected(it) if it.matches(&attachment.labels));
+        let selecting = self.by_selector.candidates(&attachment.labels).filter(selects).cloned();
+        selecting.chain([Source::Named(attachment.key.clone())])
+    }
+
+    pub fn edit_producer(&mut self, edit: Edit, attachment: Ready<'_>) {
+        for source in self.matching(&attachment).collect::<Vec<_>>() {
+            if let Some(pool) = self.all.get_mut(&source) {
+                pool.edit(edit, attachment);
+            }
+        }
+    }
+
+    pub fn move_endpoint(
+        &mut self,
+        endpoint: &Key,
+        old: Option<Source>,
+        new: Option<Source>,
+        all: &Attachments,
+    ) {
+        if old == new {
+            return;
+        }
+        if let Some(old) = old {
+            self.leave(endpoint, &old);
+        }
+        if let Some(new) = new {
+            self.join(endpoint, new, all);
+        }
+    }
+
+    fn join(&mut self, endpoint: &Key, source: Source, attachments: &Attachments) {
+        let pool = self.all.entry(source).or_insert_with_key(|source| {
+            let members = match source {
+                Source::Named(key) => attachments.ready(key).into_iter().collect(),
+                Source::Selected(selector) => {
+                    self.by_selector.edit(Edit::Add, selector, source);
+                    attachments.ready_matching(selector)
+                }
+            };
+            let mut pool = Pool::default();
+            members.into_iter().for_each(|member| pool.edit(Edit::Add, member));
+            pool
+        });
+        pool.endpoints.insert(endpoint.clone());
+    }
+
+    fn leave(&mut self, endpoint: &Key, source: &Source) {
+        let Some(pool) = self.all.get_mut(source) else { return };
+        pool.endpoints.remove(endpoint);
+        if pool.endpoints.is_empty() {
+            self.all.remove(source);
+            if let Source::Selected(selector) = source {
+                self.by_selector.edit(Edit::Remove, selector, source);
+            }
+        }
+    }
+}

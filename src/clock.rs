@@ -1,0 +1,42 @@
+//! Time arithmetic that cannot overflow, since objects can hold any time.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+/// How far apart two nodes' clocks may be.
+pub const MAX_SKEW: SignedDuration = SignedDuration::from_secs(5);
+
+pub trait Shift {
+    fn plus(self, duration: SignedDuration) -> Timestamp;
+    fn minus(self, duration: SignedDuration) -> Timestamp;
+    /// Rounded down to the second, as Kubernetes stores times.
+    fn whole_seconds(self) -> Timestamp;
+    /// How long until this time; zero once it has passed.
+    fn remaining(self, now: Timestamp) -> Duration;
+}
+
+impl Shift for Timestamp {
+    fn plus(self, duration: SignedDuration) -> Timestamp {
+        self.checked_add(duration).unwrap_or(Timestamp::MAX)
+    }
+
+    fn minus(self, duration: SignedDuration) -> Timestamp {
+        self.checked_sub(duration).unwrap_or(Timestamp::MIN)
+    }
+
+    fn whole_seconds(self) -> Timestamp {
+        Timestamp::from_second(self.as_second()).unwrap_or(self)
+    }
+
+    fn remaining(self, now: Timestamp) -> Duration {
+        self.duration_since(now).try_into().unwrap_or_default()
+    }
+}
+
+/// The wait after so many failures in a row: it doubles from `first` up to `longest`, less up to a
+/// quarter so that nodes which failed together do not retry together.
+pub fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
+    let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
+    doubled.min(longest).mul_f64(1.0 - fastrand::f64() / 4.0)
+}

@@ -1,0 +1,290 @@
+//! One mapper for each kind of event. Each applies the change to the cell, compares what policies
+//! read before and after, and names those that are affected.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::Ipv6Addr;
+
+use jiff::Timestamp;
+
+use super::{Cause, Mode};
+use crate::Key;
+use crate::api::Name;
+use crate::cell::{Attachment, Boundary, Cell, Endpoint, Policy, Pool, Ready, Report, Update, Vpc};
+use crate::plan::{Choice, Health, health, judge, sid, vrf_name};
+
+/// What an event changed for one policy.
+pub enum Effect {
+    /// One consumer came, went or changed.
+    Consumer(Key),
+    /// The producers or their health changed, and the consumers did not.
+    Producers,
+    /// Anything may have changed.
+    Whole,
+}
+
+type Effects = Vec<(Key, Effect)>;
+
+pub struct Impact {
+    pub cause: Cause,
+    /// Worked out in every mode, since the conflict tracker follows it.
+    pub exact: Effects,
+    /// The policies to requeue instead, in the modes that do not trust `exact`.
+    pub suspects: Option<BTreeSet<Key>>,
+}
+
+pub fn apply(cell: &mut Cell, update: Update, mode: Mode, now: Timestamp) -> Impact {
+    // The policies that might concern the object. `None` stands for all of them.
+    let mut related: Option<BTreeSet<Key>> = None;
+    let (cause, exact) = match update {
+        Update::Attachment(key, new) => {
+            let old = cell.set_attachment(&key, new);
+            let versions = [old.as_ref(), cell.attachments().get(&key)];
+            related = (mode == Mode::Conservative).then(|| near_attachment(cell, versions));
+            (Cause::Attachment, attachment(cell, &key, versions))
+        }
+        Update::Endpoint(key, new) => {
+            related = Some(cell.policies().of_endpoint(&key).cloned().collect());
+            (Cause::Endpoint, endpoint(cell, &key, new))
+        }
+        Update::Vpc(key, new) => {
+            related = Some(cell.policies().of_vpc(&key).cloned().collect());
+            (Cause::Vpc, vpc(cell, &key, new))
+        }
+        Update::Report(key, new) => {
+            let endpoints =
+                cell.reports().get(&key).into_iter().chain(&new).map(|report| &report.endpoint);
+            related = Some(
+                endpoints
+                    .flat_map(|endpoint| cell.policies().of_endpoint(endpoint))
+                    .cloned()
+                    .collect(),
+            );
+            (Cause::Report, report(cell, &key, new, now))
+        }
+        Update::Policy(key, new) => {
+            let exact = policy(cell, &key, new);
+            // A write to status requeues nothing in any mode, or agents would wake each other forever.
+            let suspects = (mode != Mode::Exact && !exact.is_empty())
+                .then(|| every_policy(cell).chain([key]).collect());
+            return Impact { cause: Cause::Policy, exact, suspects };
+        }
+        Update::Router(..) | Update::Vrf(..) => (Cause::Bgp, bgp(cell, update, now)),
+    };
+    let suspects = match (mode, related) {
+        (Mode::Exact, _) => None,
+        (Mode::Conservative, Some(related)) => Some(related),
+        _ => Some(every_policy(cell).collect()),
+    };
+    Impact { cause, exact, suspects }
+}
+
+/// The effects of the clock moving from `before` to `now`.
+pub fn time(cell: &Cell, before: Timestamp, now: Timestamp) -> Effects {
+    let crossed =
+        cell.boundaries_after(before.min(now)).take_while(|(time, _)| *time <= before.max(now));
+    let mut effects = Effects::new();
+    for boundary in crossed.map(|(_, boundary)| boundary).collect::<BTreeSet<_>>() {
+        match boundary {
+            Boundary::Authorization(policy) => effects.push((policy.clone(), Effect::Whole)),
+            Boundary::Expiry(report) => {
+                let subjects = subjects(cell.reports().get(report));
+                effects.extend(health_changes(cell, &healths(cell, &subjects, before), now));
+            }
+        }
+    }
+    effects
+}
+
+fn every_policy(cell: &Cell) -> impl Iterator<Item = Key> {
+    cell.policies().iter().map(|policy| policy.key.clone())
+}
+
+fn policies_of<'a>(cell: &'a Cell, pool: &'a Pool) -> impl Iterator<Item = &'a Key> {
+    pool.endpoints().flat_map(|endpoint| cell.policies().of_endpoint(endpoint))
+}
+
+fn whole<'a>(changed: bool, policies: impl IntoIterator<Item = &'a Key>) -> Effects {
+    policies.into_iter().filter(|_| changed).map(|policy| (policy.clone(), Effect::Whole)).collect()
+}
+
+fn policy(cell: &mut Cell, key: &Key, new: Option<Policy>) -> Effects {
+    let old = cell.set_policy(key, new);
+    whole(old.as_ref() != cell.policies().get(key), [key])
+}
+
+fn vpc(cell: &mut Cell, key: &Key, new: Option<Vpc>) -> Effects {
+    let old = cell.set_vpc(key, new);
+    whole(old.as_ref() != cell.vpc(key), cell.policies().of_vpc(key))
+}
+
+fn endpoint(cell: &mut Cell, key: &Key, new: Option<Endpoint>) -> Effects {
+    let as_policies_see_it = |endpoint: Endpoint| Endpoint { health_check: None, ..endpoint };
+    let old = cell.set_endpoint(key, new.clone());
+    whole(
+        old.map(as_policies_see_it) != new.map(as_policies_see_it),
+        cell.policies().of_endpoint(key),
+    )
+}
+
+/// `versions` is the old and the new object.
+fn attachment(cell: &Cell, key: &Key, versions: [Option<&Attachment>; 2]) -> Effects {
+    let [old, new] = versions.map(|version| version.and_then(Attachment::ready));
+    let both = old.zip(new);
+    // Labels and the VPC's name matter only through what they match.
+    let same_consumer = both.is_some_and(|(old, new)| {
+        (&old.uid, &old.node, &old.interface, &old.vpc_identity)
+            == (&new.uid, &new.node, &new.interface, &new.vpc_identity)
+    });
+    let same_producer =
+        same_consumer && both.is_some_and(|(old, new)| old.addresses == new.addresses);
+    if same_producer
+        && both.is_some_and(|(old, new)| old.labels == new.labels && old.vpc == new.vpc)
+    {
+        return Effects::new();
+    }
+
+    let consumes = |version: Option<Ready<'_>>| {
+        version
+            .into_iter()
+            .flat_map(|ready| cell.policies_selecting(ready))
+            .map(|policy| &policy.key)
+            .collect()
+    };
+    let produces = |version: Option<Ready<'_>>| {
+        let counting = |ready| {
+            cell.pools_matching(Ready::get(ready))
+                .into_iter()
+                .filter(move |pool| pool.counts(ready))
+        };
+        version.into_iter().flat_map(counting).flat_map(|pool| policies_of(cell, pool)).collect()
+    };
+    let consumer = affected(consumes(old), consumes(new), same_consumer)
+        .map(|it| (it, Effect::Consumer(key.clone())));
+    let producer =
+        affected(produces(old), produces(new), same_producer).map(|it| (it, Effect::Producers));
+    consumer.chain(producer).collect()
+}
+
+/// The policies in either set, or in only one of them if the attachment looks the same to those in both.
+fn affected<'a>(
+    old: BTreeSet<&'a Key>,
+    new: BTreeSet<&'a Key>,
+    looks_the_same: bool,
+) -> impl Iterator<Item = Key> {
+    if looks_the_same { &old ^ &new } else { &old | &new }.into_iter().cloned()
+}
+
+/// The conservative mapper: it looks at neither readiness nor what changed.
+fn near_attachment(cell: &Cell, versions: [Option<&Attachment>; 2]) -> BTreeSet<Key> {
+    let mut policies: BTreeSet<Key> = cell.opaque_policies().cloned().collect();
+    for version in versions.into_iter().flatten() {
+        policies.extend(cell.policies_matching(version).map(|policy| policy.key.clone()));
+        policies.extend(
+            cell.pools_matching(version)
+                .into_iter()
+                .flat_map(|pool| policies_of(cell, pool))
+                .cloned(),
+        );
+    }
+    policies
+}
+
+/// An endpoint and one of its producers.
+type Subject = (Key, Key);
+
+fn report(cell: &mut Cell, key: &Key, new: Option<Report>, now: Timestamp) -> Effects {
+    let before = healths(cell, &subjects(cell.reports().get(key).into_iter().chain(&new)), now);
+    cell.set_report(key, new);
+    health_changes(cell, &before, now)
+}
+
+fn subjects<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Vec<Subject> {
+    let of = |report: &'a Report| {
+        report.entries.iter().map(|entry| (report.endpoint.clone(), entry.producer.clone()))
+    };
+    reports.into_iter().flat_map(of).collect()
+}
+
+/// The health of those subjects that really are producers of a Spread endpoint.
+fn healths<'a>(
+    cell: &Cell,
+    subjects: impl IntoIterator<Item = &'a Subject>,
+    now: Timestamp,
+) -> BTreeMap<Subject, Health> {
+    let health_of = |subject: &Subject| {
+        let endpoint = cell.endpoint(&subject.0).filter(|endpoint| endpoint.is_spread())?;
+        let producer = cell.attachments().ready(&subject.1)?;
+        let counts = cell.pool(endpoint)?.on(&producer.node).any(|key| *key == producer.key);
+        counts.then(|| (subject.clone(), health(cell, endpoint, producer, now)))
+    };
+    subjects.into_iter().filter_map(health_of).collect()
+}
+
+fn health_changes(cell: &Cell, before: &BTreeMap<Subject, Health>, now: Timestamp) -> Effects {
+    let after = healths(cell, before.keys(), now);
+    let changed = before.iter().filter(|&(subject, health)| after.get(subject) != Some(health));
+    let endpoints: BTreeSet<&Key> = changed.map(|((endpoint, _), _)| endpoint).collect();
+    let policies = endpoints.into_iter().flat_map(|endpoint| cell.policies().of_endpoint(endpoint));
+    policies.map(|policy| (policy.clone(), Effect::Producers)).collect()
+}
+
+fn bgp(cell: &mut Cell, update: Update, now: Timestamp) -> Effects {
+    let sid_of =
+        |cell: &Cell, key: &Key| cell.attachments().get(key).and_then(|it| sid(cell, it).ok());
+    let before: HashMap<Key, Option<Ipv6Addr>> = behind_bgp_object(cell, &update)
+        .into_iter()
+        .map(|key| (key.clone(), sid_of(cell, key)))
+        .collect();
+    cell.apply(update);
+    let changed = before.iter().filter(|&(key, sid)| sid_of(cell, key) != *sid);
+    changed
+        .filter_map(|(key, _)| cell.attachments().ready(key))
+        .flat_map(|end| remote_paths(cell, end, now))
+        .collect()
+}
+
+/// The attachments whose SID a router or VRF could give.
+fn behind_bgp_object<'a>(cell: &'a Cell, update: &Update) -> Vec<&'a Key> {
+    let on = |node: &str| cell.attachments().ready_on(node).map(Ready::get);
+    match update {
+        Update::Router(key, new) => {
+            let nodes: BTreeSet<&Name> =
+                cell.router(key.name()).into_iter().chain(new).map(|it| &it.node).collect();
+            nodes.into_iter().flat_map(|node| on(node)).map(|attachment| &attachment.key).collect()
+        }
+        Update::Vrf(key, _) => {
+            let (_, node) = key.name().split_once('-').unwrap_or_default();
+            on(node)
+                .filter(|it| vrf_name(it).as_deref() == Some(key.name()))
+                .map(|it| &it.key)
+                .collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Each policy and consumer whose remote path, served or not, has this attachment at one end.
+fn remote_paths(cell: &Cell, end: Ready<'_>, now: Timestamp) -> Effects {
+    let mut effects = Effects::new();
+    let mut visit = |policy, consumers: &mut dyn Iterator<Item = Ready<'_>>| {
+        let Some(service) = judge(cell, policy, now).ok().filter(|it| it.endpoint.crosses_nodes())
+        else {
+            return;
+        };
+        for consumer in consumers {
+            if let Some(Choice::Remote(producer)) = service.choose(consumer)
+                && (consumer.key == end.key || producer.key == end.key)
+            {
+                effects.push((service.policy.key.clone(), Effect::Consumer(consumer.key.clone())));
+            }
+        }
+    };
+    for policy in cell.policies_selecting(end) {
+        visit(policy, &mut std::iter::once(end));
+    }
+    let served = cell.pools_matching(&end).into_iter().flat_map(|pool| policies_of(cell, pool));
+    for policy in served.filter_map(|key| cell.policies().get(key)) {
+        visit(policy, &mut cell.consumers(policy));
+    }
+    effects
+}

@@ -1,0 +1,290 @@
+//! Labels, label selectors with Kubernetes' rules, and an index from labels to selectors.
+//!
+//! kube's own `Selector` accepts forms that Kubernetes rejects, such as an empty `NotIn`, which
+//! then matches everything. Selectors grant access here, so they are checked in full.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use itertools::Itertools;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+
+use crate::api::Name;
+use crate::index::{Edit, Index};
+use crate::key::is_subdomain;
+
+/// An object's labels, sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Box<[(Name, Name)]>);
+
+impl From<BTreeMap<Name, Name>> for Labels {
+    fn from(labels: BTreeMap<Name, Name>) -> Self {
+        Self(labels.into_iter().collect())
+    }
+}
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        let position = self.0.binary_search_by(|(other, _)| other.as_str().cmp(key));
+        position.ok().map(|position| &self.0[position].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
+        self.0.iter()
+    }
+}
+
+/// A valid selector in a normal form, so that equal selectors compare equal however written.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Selector(Vec<Requirement>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Requirement {
+    pub key: Name,
+    test: Test,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Test {
+    In(Vec<Name>),
+    NotIn(Vec<Name>),
+    Exists,
+    DoesNotExist,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SelectorError {
+    #[error("operator {0:?} is not one of In, NotIn, Exists and DoesNotExist")]
+    Operator(String),
+    #[error("{operator} on key {key:?} needs at least one value")]
+    MissingValues { key: String, operator: String },
+    #[error("{operator} on key {key:?} takes no values")]
+    UnexpectedValues { key: String, operator: String },
+    #[error("{0:?} is not a valid label key")]
+    Key(String),
+    #[error("{0:?} is not a valid label value")]
+    Value(String),
+}
+
+impl TryFrom<LabelSelector> for Selector {
+    type Error = SelectorError;
+
+    fn try_from(selector: LabelSelector) -> Result<Self, SelectorError> {
+        let equalities = selector.match_labels.into_iter().flatten().map(|(key, value)| {
+            LabelSelectorRequirement { key, operator: "In".into(), values: Some(vec![value]) }
+        });
+        let expressions = selector.match_expressions.into_iter().flatten();
+        let requirements: BTreeSet<_> =
+            equalities.chain(expressions).map(Requirement::parse).try_collect()?;
+        Ok(Self(requirements.into_iter().collect()))
+    }
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.first_unmet(labels).is_none()
+    }
+
+    pub fn first_unmet(&self, labels: &Labels) -> Option<&Requirement> {
+        self.0.iter().find(|requirement| !requirement.is_met(labels))
+    }
+
+    /// For each `In` requirement, the labels of which every match must carry one.
+    pub fn required_labels(&self) -> impl Iterator<Item = Vec<(Name, Name)>> {
+        self.0.iter().filter_map(|Requirement { key, test }| match test {
+            Test::In(values) => {
+                Some(values.iter().map(|value| (key.clone(), value.clone())).collect())
+            }
+            _ => None,
+        })
+    }
+
+    /// The ways to file this selector so that every match finds it.
+    fn anchors(&self) -> impl Iterator<Item = Vec<Anchor>> {
+        self.0.iter().filter_map(|Requirement { key, test }| match test {
+            Test::In(values) => {
+                Some(values.iter().map(|value| (key.clone(), Some(value.clone()))).collect())
+            }
+            Test::Exists => Some(vec![(key.clone(), None)]),
+            Test::NotIn(_) | Test::DoesNotExist => None,
+        })
+    }
+}
+
+impl Requirement {
+    fn parse(requirement: LabelSelectorRequirement) -> Result<Self, SelectorError> {
+        let LabelSelectorRequirement { key, operator, values } = requirement;
+        let values: Vec<Name> =
+            values.into_iter().flatten().map(Name::from).sorted().dedup().collect();
+        if !is_label_key(&key) {
+            return Err(SelectorError::Key(key));
+        }
+        if let Some(value) = values.iter().find(|value| !is_label_value(value)) {
+            return Err(SelectorError::Value(value.to_string()));
+        }
+        let test = match (operator.as_str(), values.is_empty()) {
+            ("In", false) => Test::In(values),
+            ("NotIn", false) => Test::NotIn(values),
+            ("Exists", true) => Test::Exists,
+            ("DoesNotExist", true) => Test::DoesNotExist,
+            ("In" | "NotIn", true) => return Err(SelectorError::MissingValues { key, operator }),
+            ("Exists" | "DoesNotExist", false) => {
+                return Err(SelectorError::UnexpectedValues { key, operator });
+            }
+            _ => return Err(SelectorError::Operator(operator)),
+        };
+        Ok(Self { key: key.into(), test })
+    }
+
+    fn is_met(&self, labels: &Labels) -> bool {
+        let value = labels.get(&self.key);
+        match &self.test {
+            Test::In(values) => value.is_some_and(|value| values.contains(value)),
+            Test::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+            Test::Exists => value.is_some(),
+            Test::DoesNotExist => value.is_none(),
+        }
+    }
+}
+
+impl fmt::Display for Requirement {
+    /// The syntax of `kubectl get -l`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = &self.key;
+        match &self.test {
+            Test::In(values) if values.len() == 1 => write!(f, "{key}={}", values[0]),
+            Test::In(values) => write!(f, "{key} in ({})", values.join(",")),
+            Test::NotIn(values) => write!(f, "{key} notin ({})", values.join(",")),
+            Test::Exists => write!(f, "{key}"),
+            Test::DoesNotExist => write!(f, "!{key}"),
+        }
+    }
+}
+
+pub fn is_label_value(value: &str) -> bool {
+    value.is_empty() || is_label_name(value)
+}
+
+pub fn is_label_key(key: &str) -> bool {
+    match key.split_once('/') {
+        Some((prefix, name)) => is_subdomain(prefix) && is_label_name(name),
+        None => is_label_name(key),
+    }
+}
+
+fn is_label_name(text: &str) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    let inner = |c: char| edge(c) || matches!(c, '-' | '_' | '.');
+    text.len() <= 63 && text.starts_with(edge) && text.ends_with(edge) && text.chars().all(inner)
+}
+
+/// A label key, with the value if a particular one is required.
+type Anchor = (Name, Option<Name>);
+
+/// Finds the few selectors that might match some labels without trying them all.
+pub struct SelectorIndex<T> {
+    anchored: Index<Anchor, T>,
+    /// Those that require no label, such as `{}`. Every lookup returns them.
+    unanchored: BTreeSet<T>,
+}
+
+impl<T> Default for SelectorIndex<T> {
+    fn default() -> Self {
+        Self { anchored: Index::default(), unanchored: BTreeSet::new() }
+    }
+}
+
+impl<T: Ord + Clone> SelectorIndex<T> {
+    pub fn edit(&mut self, edit: Edit, selector: &Selector, owner: &T) {
+        let anchors: Vec<Anchor> = match edit {
+            // The least crowded, so that a label which all selectors share does not make a scan.
+            Edit::Add => {
+                selector.anchors().min_by_key(|anchors| self.crowd(anchors)).unwrap_or_default()
+            }
+            Edit::Remove => selector.anchors().flatten().collect(),
+        };
+        if anchors.is_empty() {
+            edit.apply(&mut self.unanchored, owner);
+        }
+        for anchor in &anchors {
+            self.anchored.edit(edit, anchor, owner);
+        }
+    }
+
+    /// The owner of every selector that matches, each once, and some that do not.
+    pub fn candidates<'a>(&'a self, labels: &Labels) -> impl Iterator<Item = &'a T> {
+        let anchors = labels
+            .iter()
+            .flat_map(|(key, value)| [(key.clone(), Some(value.clone())), (key.clone(), None)]);
+        anchors.flat_map(|anchor| self.anchored.get(&anchor)).chain(&self.unanchored)
+    }
+
+    fn crowd(&self, anchors: &[Anchor]) -> usize {
+        anchors.iter().map(|anchor| self.anchored.get(anchor).len()).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn parse(selector: Value) -> Result<Selector, SelectorError> {
+        serde_json::from_value::<LabelSelector>(selector).unwrap().try_into()
+    }
+
+    fn expression(key: &str, operator: &str, values: &[&str]) -> Result<Selector, SelectorError> {
+        parse(json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]}))
+    }
+
+    fn labels(pairs: &[(&str, &str)]) -> Labels {
+        pairs
+            .iter()
+            .map(|&(key, value)| (key.into(), value.into()))
+            .collect::<BTreeMap<_, _>>()
+            .into()
+    }
+
+    #[test]
+    fn negative_operators_match_when_the_key_is_absent() {
+        assert!(expression("a", "NotIn", &["x"]).unwrap().matches(&labels(&[])));
+        assert!(expression("a", "DoesNotExist", &[]).unwrap().matches(&labels(&[])));
+        assert!(!expression("a", "In", &[""]).unwrap().matches(&labels(&[])));
+    }
+
+    #[test]
+    fn what_kubernetes_rejects_is_invalid() {
+        let long = "x".repeat(64);
+        for (key, operator, values) in [
+            ("a", "in", &["x"][..]),
+            ("a", "NotIn", &[]),
+            ("a", "Exists", &["x"]),
+            ("", "Exists", &[]),
+            ("a/b/c", "Exists", &[]),
+            ("Example.com/a", "Exists", &[]),
+            ("a", "In", &["-x"]),
+            ("a", "In", &[&long]),
+        ] {
+            assert!(expression(key, operator, values).is_err(), "{key} {operator} {values:?}");
+        }
+        assert!(parse(json!({"matchLabels": {"a": "has space"}})).is_err());
+    }
+
+    #[test]
+    fn two_spellings_of_one_selector_are_equal() {
+        assert_eq!(parse(json!({"matchLabels": {"a": "x"}})), expression("a", "In", &["x", "x"]));
+    }
+
+    #[test]
+    fn a_label_that_all_selectors_share_does_not_make_a_scan() {
+        let mut index = SelectorIndex::default();
+        for tenant in 0..100 {
+            let selector =
+                parse(json!({"matchLabels": {"app": "web", "tenant": tenant.to_string()}}));
+            index.edit(Edit::Add, &selector.unwrap(), &tenant);
+        }
+        let labels = labels(&[("app", "web"), ("tenant", "7")]);
+        assert_eq!(index.candidates(&labels).collect_vec(), [&0, &7]);
+    }
+}
