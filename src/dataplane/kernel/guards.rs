@@ -1,0 +1,94 @@
+//! The addresses on which stray packets are dropped, shared between the routes that need them.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use tracing::warn;
+
+use super::LINGER;
+use super::layout::{GUARD_SERVED, Guard};
+use super::maps::Table;
+use crate::dataplane::NotInstalled;
+
+pub struct Guards {
+    table: Table<Guard, u8>,
+    holders: HashMap<Guard, usize>,
+    /// A served address stays guarded for a while after its last route, for late replies.
+    lingering: HashMap<Guard, Instant>,
+}
+
+impl Guards {
+    pub fn new(table: Table<Guard, u8>) -> Self {
+        Self { table, holders: HashMap::new(), lingering: HashMap::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.holders.len() + self.lingering.len()
+    }
+
+    /// Holds all of them or none.
+    pub fn hold(&mut self, guards: &[Guard]) -> Result<(), NotInstalled> {
+        for (held, guard) in guards.iter().enumerate() {
+            if let Err(error) = self.table.set(guard, &1) {
+                self.release(&guards[..held]);
+                return Err(error);
+            }
+            self.lingering.remove(guard);
+            *self.holders.entry(*guard).or_default() += 1;
+        }
+        Ok(())
+    }
+
+    pub fn release(&mut self, guards: &[Guard]) {
+        for guard in guards {
+            match self.holders.get_mut(guard) {
+                Some(holders) if *holders > 1 => *holders -= 1,
+                _ => {
+                    self.holders.remove(guard);
+                    self.let_go(*guard);
+                }
+            }
+        }
+    }
+
+    /// Deletes these at once. Any route that still holds one is about to be reconciled too.
+    pub fn lift(&mut self, guards: &[Guard]) {
+        for guard in guards {
+            self.lingering.remove(guard);
+            self.delete(guard);
+        }
+    }
+
+    pub fn are_present(&self, guards: &[Guard]) -> bool {
+        guards.iter().all(|guard| self.table.get(guard).is_some())
+    }
+
+    /// Lets go of the entries that an earlier agent left.
+    pub fn sweep(&mut self) {
+        for guard in self.table.keys() {
+            if !self.holders.contains_key(&guard) && !self.lingering.contains_key(&guard) {
+                self.let_go(guard);
+            }
+        }
+    }
+
+    pub fn tidy(&mut self) {
+        let expired: Vec<_> =
+            self.lingering.extract_if(|_, since| since.elapsed() >= LINGER).collect();
+        expired.iter().for_each(|(guard, _)| self.delete(guard));
+    }
+
+    fn let_go(&mut self, guard: Guard) {
+        if guard.role == GUARD_SERVED {
+            self.lingering.insert(guard, Instant::now());
+        } else {
+            self.delete(&guard);
+        }
+    }
+
+    fn delete(&mut self, guard: &Guard) {
+        if let Err(error) = self.table.delete(guard) {
+            warn!(%error, "cannot delete a guard; the audit will try again");
+        }
+    }
+}

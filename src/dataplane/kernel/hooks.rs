@@ -1,0 +1,140 @@
+//! Hooks one interface: gives it an ID in the maps and attaches a program to its ingress.
+
+use std::fs;
+use std::path::PathBuf;
+
+use aya::maps::{Array, DevMapHash, MapData};
+use aya::programs::links::{FdLink, LinkOrder, PinnedLink};
+use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
+use aya::programs::{SchedClassifier, TcAttachType};
+
+use super::layout::Interface;
+use super::maps::{FABRIC_PROGRAM, Loaded, Table, WORKLOAD_PROGRAM, failure};
+use crate::dataplane::{Link, NotInstalled};
+
+pub struct Hooks {
+    programs: Loaded,
+    interfaces: Table<u32, Interface>,
+    devices: DevMapHash<MapData>,
+    uplink: Array<MapData, u32>,
+    /// Where the links are pinned.
+    directory: PathBuf,
+}
+
+impl Hooks {
+    pub fn new(mut loaded: Loaded, directory: PathBuf) -> anyhow::Result<Self> {
+        Ok(Self {
+            interfaces: loaded.table("interfaces")?,
+            devices: loaded.take("devices")?,
+            uplink: loaded.take("uplink")?,
+            programs: loaded,
+            directory,
+        })
+    }
+
+    /// The ID under which this very device is in the maps, whichever agent put it there.
+    pub fn id_of(&self, index: u32) -> Option<u32> {
+        let Interface { id, .. } = self.interfaces.get(&index)?;
+        self.devices.get(id, 0).is_ok_and(|device| device.if_index == index).then_some(id)
+    }
+
+    /// Enters the link in the maps, or updates its MTU there, and returns its ID.
+    pub fn register(&mut self, link: &Link) -> Result<u32, NotInstalled> {
+        let id = match self.id_of(link.index) {
+            Some(id) => id,
+            None => {
+                let id = std::iter::repeat_with(|| fastrand::u32(1..))
+                    .find(|&id| self.devices.get(id, 0).is_err());
+                let id = id.unwrap_or_default();
+                self.devices
+                    .insert(id, link.index, None, 0)
+                    .map_err(|error| hook_failure(link, error))?;
+                id
+            }
+        };
+        self.interfaces.set(&link.index, &Interface { id, mtu: link.mtu })?;
+        Ok(id)
+    }
+
+    pub fn attach(&mut self, link: &Link, is_fabric: bool) -> Result<(), NotInstalled> {
+        let pin = self.pin(link.index);
+        let program =
+            self.programs.program(if is_fabric { FABRIC_PROGRAM } else { WORKLOAD_PROGRAM });
+        program
+            .and_then(|program| attach(program, link, &pin))
+            .map_err(|error| hook_failure(link, error))
+    }
+
+    /// Whether our program is on the interface now.
+    pub fn is_attached(&self, link: &Link) -> bool {
+        let ours = PinnedLink::from_pin(self.pin(link.index))
+            .map(FdLink::from)
+            .and_then(|link| link.info());
+        let (Ok(ours), Ok((_, chain))) =
+            (ours, SchedClassifier::query_tcx(&link.name, TcAttachType::Ingress))
+        else {
+            return false;
+        };
+        chain.iter().any(|program| program.id() == ours.program_id())
+    }
+
+    /// Unpinning leaves the slow detach to a kernel worker. What is already gone is no error.
+    pub fn remove(&mut self, index: u32) {
+        let _ = fs::remove_file(self.pin(index));
+        if let Some(id) = self.id_of(index) {
+            let _ = self.devices.remove(id);
+        }
+        let _ = self.interfaces.delete(&index);
+    }
+
+    /// Every ifindex that has a pinned link or a map entry.
+    pub fn known(&self) -> Vec<u32> {
+        let pins = fs::read_dir(&self.directory).into_iter().flatten().flatten();
+        pins.filter_map(|pin| pin.file_name().to_str()?.parse().ok())
+            .chain(self.interfaces.keys())
+            .collect()
+    }
+
+    pub fn set_uplink(&mut self, id: u32) -> Result<(), NotInstalled> {
+        self.uplink.set(0, id, 0).map_err(|error| failure("choose the fabric interface", error))
+    }
+
+    fn pin(&self, index: u32) -> PathBuf {
+        self.directory.join(index.to_string())
+    }
+}
+
+/// Swaps the program inside a pinned link, which loses no packet, or else makes a new link.
+fn attach(program: &mut SchedClassifier, link: &Link, pin: &PathBuf) -> anyhow::Result<()> {
+    if let Ok(pinned) = PinnedLink::from_pin(pin) {
+        if let Ok(id) = program.attach_to_link(SchedClassifierLink::try_from(FdLink::from(pinned))?)
+        {
+            program.take_link(id)?;
+            return Ok(());
+        }
+        // The pin has outlived its interface.
+        fs::remove_file(pin)?;
+    }
+    let id = program.attach_with_options(
+        &link.name,
+        TcAttachType::Ingress,
+        TcAttachOptions::TcxOrder(LinkOrder::first()),
+    )?;
+    let attached = FdLink::try_from(program.take_link(id)?)?;
+    anyhow::ensure!(is_current(link), "it was replaced meanwhile");
+    attached.pin(pin)?;
+    Ok(())
+}
+
+fn is_current(link: &Link) -> bool {
+    nix::net::if_::if_nametoindex(link.name.as_str()) == Ok(link.index)
+}
+
+/// An interface that has just gone is no failure: its event is on the way.
+fn hook_failure(link: &Link, error: impl Into<anyhow::Error>) -> NotInstalled {
+    if is_current(link) {
+        failure(&format!("hook interface {:?}", link.name), error)
+    } else {
+        NotInstalled::NoInterface(link.name.clone())
+    }
+}

@@ -1,0 +1,127 @@
+//! Loads the compiled object, and gives typed access to its maps.
+
+use std::error::Error;
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use aya::maps::{HashMap, Map, MapData, MapError};
+use aya::programs::SchedClassifier;
+use aya::util::KernelVersion;
+use aya::{Ebpf, EbpfLoader, Pod, VerifierLogLevel};
+
+use crate::dataplane::NotInstalled;
+
+pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/serviceroute.o");
+pub const WORKLOAD_PROGRAM: &str = "from_workload";
+pub const FABRIC_PROGRAM: &str = "from_fabric";
+
+pub const NEEDS_PRIVILEGES: &str = "the dataplane needs the BPF, NET_ADMIN and PERFMON capabilities; \
+    run as root, or pass --dry-run to plan without them";
+
+pub fn check_kernel() -> anyhow::Result<()> {
+    match KernelVersion::current() {
+        Ok(version) if version < KernelVersion::new(6, 6, 0) => {
+            bail!("the dataplane needs Linux 6.6 or later for tcx, and this is {version}")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A route has a guard at each end, and most routes share theirs.
+pub fn max_guards(max_routes: u32) -> u32 {
+    max_routes * 2 + 64
+}
+
+pub struct Loaded(Ebpf);
+
+impl Loaded {
+    /// Reuses the maps that are pinned in `directory`, and pins those that are not.
+    pub fn open(directory: &Path, max_routes: u32) -> anyhow::Result<Self> {
+        Self::try_open(directory, max_routes).map_err(|error| match io_error_kind(&*error) {
+            Some(io::ErrorKind::PermissionDenied) => error.context(NEEDS_PRIVILEGES),
+            _ => error.context("cannot load the eBPF programs"),
+        })
+    }
+
+    fn try_open(directory: &Path, max_routes: u32) -> anyhow::Result<Self> {
+        let ebpf = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::STATS)
+            .default_map_pin_directory(directory)
+            .map_max_entries("routes", max_routes)
+            // Room for a route's new counters beside its old ones, and beside an earlier agent's.
+            .map_max_entries("counters", max_routes * 2)
+            .map_max_entries("guards", max_guards(max_routes))
+            .load(OBJECT)?;
+        let mut loaded = Self(ebpf);
+        loaded.program(WORKLOAD_PROGRAM)?.load()?;
+        loaded.program(FABRIC_PROGRAM)?.load()?;
+        Ok(loaded)
+    }
+
+    pub fn program(&mut self, name: &str) -> anyhow::Result<&mut SchedClassifier> {
+        Ok(self.0.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
+    }
+
+    pub fn take<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> anyhow::Result<M> {
+        Ok(self.0.take_map(name).with_context(|| format!("no map {name}"))?.try_into()?)
+    }
+
+    pub fn table<K: Pod, V: Pod>(&mut self, name: &'static str) -> anyhow::Result<Table<K, V>> {
+        Ok(Table { name, map: self.take(name)? })
+    }
+}
+
+/// A hash map whose errors say why a route is not installed.
+pub struct Table<K, V> {
+    name: &'static str,
+    map: HashMap<MapData, K, V>,
+}
+
+impl<K: Pod, V: Pod> Table<K, V> {
+    pub fn from_pin(directory: &Path, name: &'static str) -> anyhow::Result<Self> {
+        Ok(Self { name, map: Map::HashMap(MapData::from_pin(directory.join(name))?).try_into()? })
+    }
+
+    pub fn get(&self, key: &K) -> Option<V> {
+        self.map.get(key, 0).ok()
+    }
+
+    pub fn set(&mut self, key: &K, value: &V) -> Result<(), NotInstalled> {
+        self.map.insert(key, value, 0).map_err(|error| match io_error_kind(&error) {
+            Some(io::ErrorKind::ArgumentListTooLong) => NotInstalled::MapFull(self.name),
+            _ => failure(&format!("write the {} map", self.name), error),
+        })
+    }
+
+    /// Deleting what is already gone succeeds.
+    pub fn delete(&mut self, key: &K) -> Result<(), NotInstalled> {
+        match self.map.remove(key) {
+            Err(error) if io_error_kind(&error) != Some(io::ErrorKind::NotFound) => {
+                Err(failure(&format!("delete from the {} map", self.name), error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Bounded, because the kernel starts over whenever a program deletes the current key.
+    pub fn keys(&self) -> Vec<K> {
+        self.map.keys().map_while(Result::ok).take(1 << 21).collect()
+    }
+
+    /// Returns how many entries it deleted.
+    pub fn retain(&mut self, mut keep: impl FnMut(&K) -> bool) -> usize {
+        self.keys().iter().filter(|key| !keep(key) && self.map.remove(key).is_ok()).count()
+    }
+}
+
+pub fn failure(action: &str, error: impl Into<anyhow::Error>) -> NotInstalled {
+    NotInstalled::Kernel(format!("cannot {action}: {:#}", error.into()))
+}
+
+fn io_error_kind(error: &(dyn Error + 'static)) -> Option<io::ErrorKind> {
+    std::iter::successors(Some(error), |&error| error.source())
+        .find_map(|error| error.downcast_ref())
+        .map(io::Error::kind)
+}

@@ -1,0 +1,68 @@
+//! The node's links as a stream of events.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use futures::{StreamExt, TryStreamExt};
+use rtnetlink::packet_core::NetlinkPayload;
+use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
+use rtnetlink::{MulticastGroup, new_multicast_connection};
+use tracing::warn;
+
+use crate::dataplane::{Link, LinkEvent};
+
+/// Starts with a list, and lists again whenever events may have been lost.
+pub async fn watch_links(mut deliver: impl FnMut(LinkEvent)) {
+    loop {
+        if let Err(error) = follow(&mut deliver).await {
+            warn!(%error, "lost track of the interfaces; listing them again");
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+async fn follow(deliver: &mut impl FnMut(LinkEvent)) -> anyhow::Result<()> {
+    let (connection, handle, mut messages) = new_multicast_connection(&[MulticastGroup::Link])?;
+    let events = async {
+        let listed: Vec<LinkMessage> = handle.link().get().execute().try_collect().await?;
+        deliver(LinkEvent::Listed(listed.iter().map(link).collect()));
+        while let Some((message, _)) = messages.next().await {
+            // A bridge reports its ports under its own family, and their leaving it as a deletion.
+            let is_device =
+                |message: &LinkMessage| message.header.interface_family == AddressFamily::Unspec;
+            match message.payload {
+                NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewLink(new))
+                    if is_device(&new) =>
+                {
+                    deliver(LinkEvent::Changed(link(&new)));
+                }
+                NetlinkPayload::InnerMessage(RouteNetlinkMessage::DelLink(old))
+                    if is_device(&old) =>
+                {
+                    deliver(LinkEvent::Gone(old.header.index));
+                }
+                NetlinkPayload::Overrun(_) => bail!("events came faster than they were read"),
+                _ => {}
+            }
+        }
+        Ok(())
+    };
+    tokio::select! {
+        result = events => result,
+        () = connection => bail!("the netlink socket closed"),
+    }
+}
+
+fn link(message: &LinkMessage) -> Link {
+    let running = message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
+    let mut link = Link { index: message.header.index, name: "".into(), mtu: 0, running };
+    for attribute in &message.attributes {
+        match attribute {
+            LinkAttribute::IfName(name) => link.name = name.into(),
+            LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
+            _ => {}
+        }
+    }
+    link
+}
