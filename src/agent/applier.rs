@@ -1,0 +1,113 @@
+//! Has kube-runtime's `applier` run the reconciles and their retries.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use kube::Resource;
+use kube::api::ObjectMeta;
+use kube::core::NamespaceResourceScope;
+use kube::runtime::controller::{Action, Config, applier};
+use kube::runtime::reflector::ObjectRef;
+use kube::runtime::reflector::store::Writer;
+use kube::runtime::watcher::Event;
+use parking_lot::Mutex;
+use tracing::warn;
+
+use super::Agent;
+use crate::Key;
+use crate::api::{GROUP, Kind, VERSION};
+use crate::clock::backoff;
+use crate::controller::Failed;
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+
+/// Stands in for a policy in the applier's store. The applier drops a trigger for an object that its
+/// store lacks, and a deleted policy must be reconciled too.
+#[derive(Clone)]
+struct Ticket {
+    policy: Key,
+    metadata: ObjectMeta,
+}
+
+struct Context {
+    agent: Agent,
+    tickets: Mutex<Writer<Ticket>>,
+    failures: Mutex<HashMap<Key, u32>>,
+}
+
+pub async fn run(agent: Agent) {
+    let mut tickets = Writer::default();
+    tickets.apply_watcher_event(&Event::InitDone);
+    let store = tickets.as_reader();
+    let context =
+        Arc::new(Context { agent, tickets: Mutex::new(tickets), failures: Mutex::default() });
+    let triggers = stream::unfold(context.clone(), async |context| {
+        let policy = context.agent.until(|state, _| state.controller.hand_out().ok_or(None)).await;
+        let ticket = Ticket::new(policy);
+        let trigger = ObjectRef::from_obj(&ticket);
+        context.tickets.lock().apply_watcher_event(&Event::Apply(ticket));
+        Some((Ok::<_, Infallible>(trigger), context))
+    });
+    let reconciler =
+        |ticket: Arc<Ticket>, context: Arc<Context>| ready(reconcile(&ticket, &context));
+    applier(reconciler, retry, context, store, triggers, Config::default())
+        .for_each(|_| ready(()))
+        .await;
+}
+
+fn reconcile(ticket: &Ticket, context: &Context) -> Result<Action, Failed> {
+    context.agent.update(|state, _| state.controller.reconcile(&ticket.policy))?;
+    context.failures.lock().remove(&ticket.policy);
+    context.tickets.lock().apply_watcher_event(&Event::Delete(ticket.clone()));
+    Ok(Action::await_change())
+}
+
+fn retry(ticket: Arc<Ticket>, error: &Failed, context: Arc<Context>) -> Action {
+    let mut failures = context.failures.lock();
+    let failures = failures.entry(ticket.policy.clone()).or_default();
+    *failures = failures.saturating_add(1);
+    warn!(policy = %ticket.policy, %error, failures, "cannot install or withdraw a route; retrying");
+    Action::requeue(backoff(*failures, FIRST_RETRY, LONGEST_RETRY))
+}
+
+impl Ticket {
+    fn new(policy: Key) -> Self {
+        let (namespace, name) = (Some(policy.namespace().into()), Some(policy.name().into()));
+        Self { policy, metadata: ObjectMeta { namespace, name, ..ObjectMeta::default() } }
+    }
+}
+
+impl Resource for Ticket {
+    type DynamicType = ();
+    type Scope = NamespaceResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        <&str>::from(Kind::Policy).into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        GROUP.into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        VERSION.into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        Kind::Policy.plural().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

@@ -1,0 +1,67 @@
+//! The agent's HTTP routes.
+
+use std::time::Duration;
+
+use axum::extract::{Path, Query, State as Shared};
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use super::Agent;
+use super::state::State;
+use crate::Key;
+use crate::plan::Plan;
+use crate::server::probes;
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+type Refusal = (StatusCode, String);
+
+pub fn public(agent: Agent) -> Router {
+    let other = agent.clone();
+    probes(move || agent.read(State::metrics), move || other.read(State::readiness))
+}
+
+/// These show tenants' data, and so have a listener of their own.
+pub fn admin(agent: Agent) -> Router {
+    Router::new()
+        .route("/routes", get(routes))
+        .route("/wait/{namespace}/{name}", get(wait))
+        .with_state(agent)
+}
+
+async fn routes(Shared(agent): Shared<Agent>) -> Result<Json<Plan>, Refusal> {
+    let plan = agent.read(|state| state.readiness().map(|()| state.controller.document()));
+    plan.map(Json).map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"))
+}
+
+#[derive(Deserialize)]
+struct WaitQuery {
+    timeout: Option<String>,
+}
+
+async fn wait(
+    Shared(agent): Shared<Agent>,
+    Path((namespace, name)): Path<(String, String)>,
+    Query(query): Query<WaitQuery>,
+) -> Result<String, Refusal> {
+    let bad_request = |cause: String| (StatusCode::BAD_REQUEST, cause + "\n");
+    let key: Key =
+        format!("{namespace}/{name}").parse().map_err(|error| bad_request(format!("{error}")))?;
+    let patience = query.timeout.map_or(Ok(DEFAULT_WAIT), |text| humantime::parse_duration(&text));
+    let patience = patience.ok().filter(|patience| *patience <= LONGEST_WAIT);
+    let patience = patience.ok_or_else(|| {
+        bad_request("timeout: expected a duration of at most 10m, such as 5s".into())
+    })?;
+
+    let check =
+        |state: &State| state.readiness().and_then(|()| state.controller.check_routes(&key));
+    let installed = timeout(patience, agent.until(|state, _| check(state).or(Err(None)))).await;
+    match installed.or_else(|_| agent.read(check)) {
+        Ok(count) => Ok(format!("routes installed: {count}\n")),
+        Err(cause) => Err((StatusCode::GATEWAY_TIMEOUT, cause + "\n")),
+    }
+}

@@ -1,0 +1,148 @@
+//! The node agent: one owner of all mutable state, and the tasks at its edges.
+//!
+//! Everything runs on one thread. A task locks the state only for a synchronous step and never
+//! across an await, so nothing between an event and its route can wait for the network.
+
+mod applier;
+mod http;
+#[cfg(target_os = "linux")]
+mod node;
+mod state;
+mod tasks;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::Client;
+use parking_lot::Mutex;
+use strum::IntoEnumIterator;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::info;
+
+use crate::api::{Kind, Name};
+use crate::clock::Shift;
+use crate::dataplane::{Dataplane, DryRun};
+use crate::requeue::Mode;
+use crate::server::{listen, termination};
+use state::State;
+
+/// Timers count monotonic time and deadlines are wall-clock times, so a long sleep is cut short to
+/// notice a clock that was set.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+pub struct Settings {
+    pub node: String,
+    pub mode: Mode,
+    pub dry_run: bool,
+    pub metrics_addr: SocketAddr,
+    pub admin_addr: SocketAddr,
+    pub pin_dir: PathBuf,
+    pub max_routes: u32,
+    pub fabric: Vec<Name>,
+    pub bgp_namespace: String,
+    pub ack_ttl: Duration,
+    pub audit_interval: Duration,
+    pub watch_timeout: Duration,
+}
+
+/// Runs until the process is told to stop. The routes stay in the kernel.
+pub async fn run(client: Client, settings: Settings) -> anyhow::Result<()> {
+    let mut tasks = JoinSet::new();
+    let agent = if settings.dry_run {
+        Agent::new(&settings, Box::new(DryRun))
+    } else {
+        start_dataplane(&settings, &mut tasks)?
+    };
+    let metrics = listen(settings.metrics_addr, "--metrics-addr")?;
+    let admin = listen(settings.admin_addr, "--admin-addr")?;
+    info!(
+        node = settings.node,
+        requeue = %settings.mode,
+        dry_run = settings.dry_run,
+        metrics = %metrics.local_addr()?,
+        admin = %admin.local_addr()?,
+        "starting"
+    );
+
+    for kind in Kind::iter() {
+        tasks.spawn(tasks::follow(agent.clone(), client.clone(), kind, settings.watch_timeout));
+    }
+    tasks.spawn(applier::run(agent.clone()));
+    tasks.spawn(tasks::cross_deadlines(agent.clone()));
+    tasks.spawn(tasks::audit(agent.clone(), settings.audit_interval));
+    if !settings.dry_run {
+        tasks.spawn(tasks::write_status(agent.clone(), client));
+    }
+    tokio::select! {
+        result = termination() => Ok(result?),
+        result = axum::serve(metrics, http::public(agent.clone())) => Ok(result?),
+        result = axum::serve(admin, http::admin(agent)) => Ok(result?),
+        // None of them ends by design. An agent that limps on would look healthy.
+        ended = tasks.join_next() => anyhow::bail!("a task of the agent ended: {ended:?}"),
+    }
+}
+
+#[cfg(target_os = "linux")]
+use node::start_dataplane;
+
+#[cfg(not(target_os = "linux"))]
+fn start_dataplane(_: &Settings, _: &mut JoinSet<()>) -> anyhow::Result<Agent> {
+    anyhow::bail!("the dataplane needs Linux; pass --dry-run to plan without it")
+}
+
+/// A handle on the state.
+#[derive(Clone)]
+struct Agent {
+    state: Arc<Mutex<State>>,
+    changes: watch::Sender<()>,
+}
+
+impl Agent {
+    fn new(settings: &Settings, dataplane: Box<dyn Dataplane>) -> Self {
+        Self {
+            state: Arc::new(Mutex::new(State::new(settings, dataplane))),
+            changes: watch::Sender::new(()),
+        }
+    }
+
+    fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&self.state.lock())
+    }
+
+    /// Changes the state, and wakes every task that waits on it.
+    fn update<T>(&self, change: impl FnOnce(&mut State, Timestamp) -> T) -> T {
+        let (mut state, now) = (self.state.lock(), Timestamp::now());
+        let result = change(&mut state, now);
+        state.settle(now);
+        self.changes.send_replace(());
+        result
+    }
+
+    /// Tries `poll` after every change until it gives `Ok`. Its `Err` may name a time to try anyway.
+    async fn until<T>(
+        &self,
+        mut poll: impl FnMut(&mut State, Timestamp) -> Result<T, Option<Timestamp>>,
+    ) -> T {
+        let mut changes = self.changes.subscribe();
+        loop {
+            let now = Timestamp::now();
+            let result = poll(&mut self.state.lock(), now);
+            match result {
+                Ok(value) => return value,
+                Err(None) => drop(changes.changed().await),
+                Err(Some(time)) => drop(
+                    tokio::time::timeout(time.remaining(now).min(LONGEST_SLEEP), changes.changed())
+                        .await,
+                ),
+            }
+        }
+    }
+
+    async fn started(&self) {
+        self.until(|state, _| state.controller.has_started().then_some(()).ok_or(None)).await;
+    }
+}

@@ -1,0 +1,123 @@
+//! The agent's mutable state, and how changes pass between its parts.
+
+use jiff::Timestamp;
+use prometheus_client::registry::Registry;
+use strum::IntoEnumIterator;
+use tracing::info;
+
+use super::Settings;
+use crate::api::Kind;
+use crate::cell::{Cell, Update};
+use crate::controller::Controller;
+use crate::dataplane::Dataplane;
+use crate::health::Health;
+use crate::status::{Outbox, StoredStatus, Subject, View, Write};
+use crate::watch::{Change, Event, Stores};
+
+/// An object as the agent keeps it. Only a policy has a status that matters apart from the plan.
+pub type Decoded = (Update, Option<Box<StoredStatus>>);
+
+pub struct State {
+    pub controller: Controller,
+    pub health: Health,
+    pub outbox: Outbox,
+    stores: Stores,
+    registry: Registry,
+    is_dry_run: bool,
+    pub has_listed_links: bool,
+    /// Something happened that may change what to probe.
+    pub probes_are_stale: bool,
+}
+
+impl State {
+    pub fn new(settings: &Settings, dataplane: Box<dyn Dataplane>) -> Self {
+        let mut registry = Registry::default();
+        let cell = Cell::new(&settings.bgp_namespace);
+        Self {
+            controller: Controller::new(
+                &settings.node,
+                cell,
+                settings.mode,
+                dataplane,
+                &mut registry,
+            ),
+            health: Health::new(&mut registry),
+            outbox: Outbox::new(settings.ack_ttl, &mut registry),
+            stores: Stores::new(Kind::iter().map(Kind::into), &mut registry),
+            registry,
+            is_dry_run: settings.dry_run,
+            has_listed_links: settings.dry_run,
+            probes_are_stale: true,
+        }
+    }
+
+    pub fn observe(&mut self, kind: Kind, event: Event<Decoded>, now: Timestamp) {
+        let Self { controller, outbox, stores, .. } = self;
+        let changes = stores.observe(kind.into(), event, now);
+        let is_local = |attachment: &crate::cell::Attachment| attachment.node == controller.node();
+        let concerns_probes = |change: &Change<Decoded>| match (kind, &change.object) {
+            (
+                Kind::Attachment,
+                crate::watch::State::Present((Update::Attachment(_, Some(new)), _)),
+            ) if is_local(new) => true,
+            (Kind::Attachment, _) => {
+                controller.cell().attachments().get(&change.key).is_some_and(is_local)
+            }
+            _ => kind == Kind::Endpoint,
+        };
+        self.probes_are_stale |= changes.iter().any(concerns_probes);
+
+        let writes_status = !self.is_dry_run;
+        let updates = changes.into_iter().map(|Change { key, object }| {
+            let (update, stored) =
+                object.present().unwrap_or_else(|| (Update::removal(kind, key.clone()), None));
+            match kind {
+                Kind::Policy if writes_status => {
+                    outbox.set_stored(&key, stored.map(|stored| *stored), now)
+                }
+                Kind::Report if writes_status => outbox.touch_report(key),
+                _ => {}
+            }
+            update
+        });
+        controller.apply(updates, now);
+    }
+
+    /// Runs after every change.
+    pub fn settle(&mut self, now: Timestamp) {
+        if !self.controller.has_started() && self.stores.are_synced() && self.has_listed_links {
+            self.controller.start(now);
+            info!("ready");
+        }
+        for policy in self.controller.take_changed() {
+            if !self.is_dry_run {
+                self.outbox.touch_policy(&policy, now);
+            }
+        }
+    }
+
+    pub fn next_write(&mut self, now: Timestamp) -> Result<(Subject, Write), Option<Timestamp>> {
+        let view = View {
+            controller: &self.controller,
+            health: &self.health,
+            is_current: self.stores.are_current(),
+            now,
+        };
+        self.outbox.next(&view)
+    }
+
+    /// An API outage after the first pass does not end readiness: the routes still work.
+    pub fn readiness(&self) -> Result<(), String> {
+        match (self.controller.has_started(), self.stores.are_synced()) {
+            (true, _) => Ok(()),
+            (false, false) => Err(self.stores.explain_unsynced()),
+            (false, true) => Err("still listing the node's interfaces".into()),
+        }
+    }
+
+    pub fn metrics(&self) -> String {
+        self.controller.refresh_gauges();
+        self.health.refresh_gauges();
+        crate::server::encode(&self.registry)
+    }
+}

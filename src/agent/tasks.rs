@@ -1,0 +1,76 @@
+//! The tasks that run on every platform. None of them ends.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::Client;
+use tokio::task::yield_now;
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::Agent;
+use super::state::State;
+use crate::api::Kind;
+use crate::cell::Update;
+use crate::status::StoredStatus;
+use crate::watch::{Collection, watch};
+
+/// Keeps a node to 50 status writes a second, and to fewer when the API server is slow.
+const WRITE_GAP: Duration = Duration::from_millis(20);
+
+pub async fn follow(agent: Agent, client: Client, kind: Kind, watch_timeout: Duration) {
+    let node = agent.read(|state| state.controller.node().to_owned());
+    let events = watch(client, Collection::new(kind.resource()), watch_timeout, |key, json| {
+        let stored =
+            (kind == Kind::Policy).then(|| StoredStatus::decode(json, &node).map(Box::new));
+        Ok((Update::decode(kind, key, json)?, stored.transpose()?))
+    });
+    let mut events = pin!(events);
+    while let Some(event) = events.next().await {
+        agent.update(|state, now| state.observe(kind, event, now));
+        // Events that are already buffered would otherwise keep the reconciles waiting.
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+pub async fn cross_deadlines(agent: Agent) {
+    loop {
+        let is_due = |state: &mut State, now| match state.controller.next_deadline() {
+            Some(deadline) if deadline <= now => Ok(()),
+            later => Err(later),
+        };
+        agent.until(is_due).await;
+        agent.update(|state, now| state.controller.advance(now));
+    }
+}
+
+pub async fn audit(agent: Agent, interval: Duration) {
+    agent.started().await;
+    if interval.is_zero() {
+        return std::future::pending().await;
+    }
+    loop {
+        sleep(interval).await;
+        for policy in agent.read(|state| state.controller.policies_to_audit()) {
+            agent.update(|state, _| state.controller.audit(&policy));
+            yield_now().await;
+        }
+        agent.update(|state, _| state.controller.finish_audit());
+    }
+}
+
+pub async fn write_status(agent: Agent, client: Client) {
+    agent.started().await;
+    loop {
+        let (subject, write) = agent.until(State::next_write).await;
+        let result = write.send(&client).await;
+        agent.update(|state, now| state.outbox.finish(subject, &write, &result, now));
+        if let (Ok(_), Some(event)) = (result, write.follow_up)
+            && let Err(failure) = event.send(&client).await
+        {
+            warn!(cause = ?failure.to_string(), "cannot post an Event");
+        }
+        sleep(WRITE_GAP).await;
+    }
+}

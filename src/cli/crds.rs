@@ -1,0 +1,21 @@
+//! `serviceroute crds`
+
+use itertools::Itertools;
+use strum::IntoEnumIterator;
+
+use super::Answer;
+use super::output::print;
+use crate::api::Kind;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the four kinds that are only read, for a cluster whose platform does not install them
+    #[arg(long)]
+    platform: bool,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<Answer> {
+    let crds = Kind::iter().filter(|kind| kind.is_owned() != args.platform).map(Kind::crd);
+    let documents: Vec<String> = crds.map(|crd| serde_saphyr::to_string(&crd)).try_collect()?;
+    print(&documents.join("---\n")).map(|()| Answer::Yes)
+}

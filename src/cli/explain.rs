@@ -1,0 +1,85 @@
+//! `serviceroute explain`
+
+use std::net::IpAddr;
+
+use anyhow::Context;
+use itertools::Itertools;
+
+use super::Answer;
+use super::options::{Cluster, Input, ip_address, namespace, qualify};
+use super::output::{BAD, GOOD, HEADING, Table, dials, print_tables, producers};
+use crate::PlannedRoute;
+use crate::cell::{Attachment, Cell, Policy};
+use crate::plan::Planner;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The VPCAttachment
+    #[arg(value_name = "NAMESPACE/ATTACHMENT")]
+    attachment: String,
+    /// Consider only the policies for this address
+    #[arg(long, value_name = "ADDRESS", value_parser = ip_address)]
+    to: Option<IpAddr>,
+    #[command(flatten)]
+    input: Input,
+    /// The namespace of a bare attachment name, and of objects in files that name none
+    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    namespace: Option<String>,
+}
+
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
+    let (snapshot, namespace) = args.input.load(cluster, args.namespace.as_deref()).await?;
+    let (cell, key) = (snapshot.cell(), qualify(&args.attachment, &namespace)?);
+    let attachment = cell.attachments().get(&key);
+    let attachment = attachment.with_context(|| {
+        format!("there is no VPCAttachment {key}; `kubectl get vpcattachments -A` lists them")
+    })?;
+
+    let planner = Planner::new(&cell, args.input.now());
+    let mut routes = Table::new(&["ROUTE FROM", "DIALS", "SERVICE", "KIND", "PRODUCERS"]);
+    let mut misses = Table::new(&["NO ROUTE FROM", "CHECK", "WHY"]);
+    let nearby =
+        cell.policies().iter().filter(|policy| is_near(&cell, policy, attachment, args.to));
+    for policy in nearby.sorted_by_key(|policy| &policy.key) {
+        match planner.trace(policy, attachment).map(|route| PlannedRoute::new(&route)) {
+            Ok(route) => routes.row(
+                GOOD,
+                [&policy.key, &dials(&route), &route.service, &route.kind, &producers(&route)],
+            ),
+            Err(miss) => misses.row(BAD, [&policy.key, &miss.check, &miss.why]),
+        }
+    }
+
+    let mut summary = Table::new(&[]);
+    summary.row(HEADING, [&describe(attachment)]);
+    if routes.is_empty() && misses.is_empty() {
+        let purpose = args.to.map(|address| format!(" for {address}")).unwrap_or_default();
+        summary.row(
+            BAD,
+            [&format!(
+                "No policy{purpose} is in namespace {} or selects across the cell.",
+                key.namespace()
+            )],
+        );
+    }
+    let answer = if routes.is_empty() { Answer::No } else { Answer::Yes };
+    print_tables(&[summary, routes, misses], "").map(|()| answer)
+}
+
+/// Another tenant's pinned policies could never apply, and there may be thousands of them.
+fn is_near(cell: &Cell, policy: &Policy, attachment: &Attachment, to: Option<IpAddr>) -> bool {
+    let service = cell.endpoint(&policy.endpoint).map(|endpoint| endpoint.address);
+    (policy.vpc.is_none() || policy.key.namespace() == attachment.key.namespace())
+        && (to.is_none() || policy.frontend.or(service).is_none_or(|dialled| Some(dialled) == to))
+}
+
+fn describe(attachment: &Attachment) -> String {
+    let Attachment { key, node, interface, vpc, vpc_identity, .. } = attachment;
+    match attachment.not_ready {
+        Some(cause) => format!("{key} is not ready: {cause}"),
+        None => format!(
+            "{key} is ready on node {node}, interface {interface}, in VPC {} ({vpc_identity})",
+            vpc.name()
+        ),
+    }
+}

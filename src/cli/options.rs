@@ -1,0 +1,148 @@
+//! Options that several commands share.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use jiff::Timestamp;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+use crate::api::Time;
+use crate::cell::DEFAULT_BGP_NAMESPACE;
+use crate::key::is_namespace;
+use crate::{Key, Snapshot};
+
+pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/serviceroute";
+pub const DEFAULT_ADMIN_ADDR: &str = "127.0.0.1:9181";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Cluster {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config or the in-cluster account]
+    #[arg(long, global = true, env = "SERVICEROUTE_KUBECONFIG", value_name = "PATH")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, env = "SERVICEROUTE_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Cluster {
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        let config = self
+            .config()
+            .await
+            .context("cannot find a cluster; set KUBECONFIG or pass --kubeconfig")?;
+        // The client's own silent retries would hide a struggling server from logs and metrics.
+        let mut config = config;
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        Ok(config.try_into()?)
+    }
+
+    async fn config(&self) -> anyhow::Result<Config> {
+        let options =
+            KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Ok(match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+            }
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await?,
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Bgp {
+    /// The namespace of the BGPRouters and BGPVRFInstances
+    #[arg(long, env = "SERVICEROUTE_BGP_NAMESPACE", default_value = DEFAULT_BGP_NAMESPACE, value_name = "NAME", value_parser = namespace)]
+    pub bgp_namespace: String,
+}
+
+/// Where a plan's objects and time come from.
+#[derive(clap::Args)]
+pub struct Input {
+    /// A manifest file, a folder of them, or - for standard input; repeatable
+    #[arg(short = 'f', long = "filename", value_name = "PATH")]
+    pub files: Vec<PathBuf>,
+    /// Plan for this time instead of the present
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| Time::try_from(text.to_owned()))]
+    now: Option<Time>,
+    #[command(flatten)]
+    bgp: Bgp,
+}
+
+impl Input {
+    pub fn now(&self) -> Timestamp {
+        self.now.map_or_else(Timestamp::now, |time| time.0)
+    }
+
+    /// The files if there are any, and otherwise the cluster. Also gives the namespace that applies
+    /// to a bare name: the one asked for, else the context's, else `default`.
+    pub async fn load(
+        &self,
+        cluster: &Cluster,
+        namespace: Option<&str>,
+    ) -> anyhow::Result<(Snapshot, String)> {
+        if self.files.is_empty() {
+            return self.load_cluster(cluster, namespace).await;
+        }
+        let namespace = namespace.unwrap_or("default");
+        Ok((self.load_files(namespace)?, namespace.into()))
+    }
+
+    pub async fn load_cluster(
+        &self,
+        cluster: &Cluster,
+        namespace: Option<&str>,
+    ) -> anyhow::Result<(Snapshot, String)> {
+        let client = cluster.connect().await?;
+        let mut snapshot = Snapshot::new().with_bgp_namespace(&self.bgp.bgp_namespace);
+        snapshot.add_cluster(&client).await?;
+        Ok((snapshot, namespace.unwrap_or(client.default_namespace()).into()))
+    }
+
+    pub fn load_files(&self, namespace: &str) -> anyhow::Result<Snapshot> {
+        let mut snapshot = Snapshot::new()
+            .with_bgp_namespace(&self.bgp.bgp_namespace)
+            .with_default_namespace(namespace);
+        for path in &self.files {
+            if path == Path::new("-") {
+                snapshot.add_manifests("standard input", std::io::stdin())?;
+            } else {
+                snapshot.add_path(path)?;
+            }
+        }
+        Ok(snapshot)
+    }
+}
+
+/// `NAMESPACE/NAME`, or a bare name in the given namespace.
+pub fn qualify(name: &str, namespace: &str) -> anyhow::Result<Key> {
+    let qualified = if name.contains('/') { name.into() } else { format!("{namespace}/{name}") };
+    qualified.parse().with_context(|| format!("{name:?}"))
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    is_namespace(text)
+        .then(|| text.into())
+        .ok_or("expected a namespace in lower-case letters, digits and '-'")
+}
+
+/// At most a year, which keeps every sum of times in range.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let duration =
+        humantime::parse_duration(text).ok().filter(|it| it.as_secs() <= 366 * 24 * 3600);
+    duration.ok_or("expected a duration of at most a year, such as 30s, 5m or 1h30m")
+}
+
+pub fn socket_address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
+    text.parse().or(Err("expected ADDRESS:PORT, such as 127.0.0.1:9180 or [::]:9180"))
+}
+
+pub fn ip_address(text: &str) -> Result<std::net::IpAddr, &'static str> {
+    text.parse()
+        .map(|address: std::net::IpAddr| address.to_canonical())
+        .or(Err("expected an IP address, such as fd53::53"))
+}

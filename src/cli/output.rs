@@ -1,0 +1,93 @@
+//! Aligned, coloured text. Colour is dropped unless the output is a terminal.
+
+use std::fmt::Write as _;
+use std::io::{ErrorKind, Write as _};
+use std::net::SocketAddr;
+
+use anstyle::{AnsiColor, Style};
+use itertools::Itertools;
+
+use crate::plan::PlannedRoute;
+
+pub const PLAIN: Style = Style::new();
+pub const HEADING: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// Keeps users' text from acting on the terminal.
+pub fn as_text(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() })
+        .collect()
+}
+
+pub struct Table(Vec<(Style, Vec<String>)>);
+
+impl Table {
+    /// Without headings, the table has no heading row.
+    pub fn new(headings: &[&str]) -> Self {
+        Self(vec![(HEADING, headings.iter().map(|&heading| heading.into()).collect())])
+    }
+
+    pub fn row<const N: usize>(&mut self, style: Style, cells: [&dyn std::fmt::Display; N]) {
+        self.0.push((style, cells.iter().map(|cell| as_text(&cell.to_string())).collect()));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == 1
+    }
+
+    fn render(&self) -> String {
+        let width = |column| {
+            self.0
+                .iter()
+                .filter_map(|(_, row)| row.get(column))
+                .map(|cell: &String| cell.chars().count())
+                .max()
+        };
+        let widths: Vec<usize> = (0..).map_while(width).collect();
+        let mut text = String::new();
+        for (style, row) in self.0.iter().filter(|(_, row)| !row.is_empty()) {
+            let line =
+                row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).join("   ");
+            let _ = writeln!(text, "{style}{}{style:#}", line.trim_end());
+        }
+        text
+    }
+}
+
+/// Prints the tables that have rows, or `otherwise` if none has.
+pub fn print_tables(tables: &[Table], otherwise: &str) -> anyhow::Result<()> {
+    let text = tables.iter().filter(|table| !table.is_empty()).map(Table::render).join("\n");
+    print(&if text.is_empty() { format!("{otherwise}\n") } else { text })
+}
+
+pub fn dials(route: &PlannedRoute) -> String {
+    format!("{}/{}", SocketAddr::new(route.frontend, route.port), route.protocol)
+}
+
+pub fn producers(route: &PlannedRoute) -> String {
+    let describe = |it: &crate::PlannedProducer| {
+        format!("{}{}", it.attachment, if it.draining { " (draining)" } else { "" })
+    };
+    route.producers.iter().map(describe).join(", ")
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}

@@ -1,0 +1,65 @@
+//! Private routes from workloads in isolated VPCs to shared services.
+//!
+//! This is the library behind the `serviceroute` command. It offers the planner, through
+//! [`Snapshot`]. These are the resources that a plan is made from:
+//!
+//! ```text
+//!                      ServiceRoutePolicy ---- consumerVPCRef ---> VPC
+//!                        |            |
+//!        attachmentSelector          serviceRef
+//!                        v            v
+//!     VPCAttachment (consumer)      ServiceEndpoint <--- ServiceEndpointProducerReport
+//!             :                       | attachmentSelector or attachmentRef
+//!             :                       v
+//!             :                     VPCAttachment (producer)
+//!             :                       :
+//!             '...> BGPVRFInstance <..'       gives each end of a remote path its SID
+//!                        '---> BGPRouter
+//! ```
+//!
+//! ```
+//! use serviceroute::{Reason, Snapshot};
+//!
+//! let mut snapshot = Snapshot::new();
+//! snapshot.add_manifests("example", "
+//! apiVersion: galactic.datumapis.com/v1alpha1
+//! kind: ServiceRoutePolicy
+//! metadata: {namespace: blue, name: dns}
+//! spec: {serviceRef: {name: dns}, attachmentSelector: {}}
+//! ".as_bytes())?;
+//!
+//! let plan = snapshot.plan(jiff::Timestamp::now());
+//! assert_eq!(plan.policies[0].reason, Reason::EndpointNotFound);
+//! # Ok::<(), serviceroute::ManifestError>(())
+//! ```
+
+mod agent;
+mod api;
+mod cell;
+mod cli;
+mod clock;
+mod controller;
+mod dataplane;
+mod health;
+mod index;
+mod key;
+mod manifest;
+mod plan;
+mod requeue;
+mod selector;
+mod server;
+mod status;
+mod watch;
+
+#[cfg(test)]
+mod testing;
+
+pub use api::Protocol;
+#[doc(hidden)]
+pub use cli::main;
+pub use key::{Key, ParseKeyError};
+pub use manifest::{ManifestError, Snapshot};
+pub use plan::{
+    Installation, Packets, Plan, PlannedProducer, PlannedRoute, PolicyPlan, Reason, RouteKind,
+    Unserved, UnservedReason,
+};

@@ -1,0 +1,5 @@
+//! The `serviceroute` command.
+
+fn main() -> std::process::ExitCode {
+    serviceroute::main()
+}

@@ -1,0 +1,144 @@
+//! A cell's objects at one moment, from manifests or from a cluster.
+
+mod merge;
+mod read;
+mod schema;
+mod validate;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Context;
+use jiff::Timestamp;
+use kube::Client;
+use strum::IntoEnumIterator;
+use tracing::warn;
+
+use crate::Key;
+use crate::api::Kind;
+use crate::cell::{Cell, DEFAULT_BGP_NAMESPACE, Update};
+use crate::plan::{Plan, Planner};
+use crate::watch::Collection;
+
+/// A manifest that cannot be read, or that the API server would refuse. It names the source, and
+/// where they apply the object and the field.
+#[derive(Debug, thiserror::Error)]
+#[error("{source_name}: {cause}")]
+pub struct ManifestError {
+    source_name: String,
+    cause: String,
+}
+
+/// The objects that a plan is made from.
+#[derive(Clone)]
+pub struct Snapshot {
+    /// Each as JSON, which is far smaller than a parsed tree.
+    objects: BTreeMap<(Kind, Key), String>,
+    default_namespace: String,
+    bgp_namespace: String,
+}
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Snapshot {
+    /// A snapshot without objects.
+    pub fn new() -> Self {
+        Self {
+            objects: BTreeMap::new(),
+            default_namespace: "default".into(),
+            bgp_namespace: DEFAULT_BGP_NAMESPACE.into(),
+        }
+    }
+
+    /// Sets the namespace for objects that name none, from now on. It starts as `default`.
+    pub fn with_default_namespace(self, namespace: &str) -> Self {
+        Self { default_namespace: namespace.into(), ..self }
+    }
+
+    /// Sets where the BGPRouters and BGPVRFInstances are. It starts as `galactic-system`.
+    pub fn with_bgp_namespace(self, namespace: &str) -> Self {
+        Self { bgp_namespace: namespace.into(), ..self }
+    }
+
+    /// Adds YAML documents, JSON or a `List`, as kubectl would take them. Unrelated kinds are skipped,
+    /// and a later object replaces an earlier one of its name. `source_name` is for errors, after
+    /// which the snapshot is as it was.
+    pub fn add_manifests(
+        &mut self,
+        source_name: &str,
+        input: impl Read,
+    ) -> Result<(), ManifestError> {
+        let accept = |document| validate::accept(document, &self.default_namespace).transpose();
+        let objects = read::documents(input)
+            .and_then(|all| all.into_iter().filter_map(accept).collect::<Result<Vec<_>, _>>());
+        self.objects.extend(
+            objects.map_err(|cause| ManifestError { source_name: source_name.into(), cause })?,
+        );
+        Ok(())
+    }
+
+    /// Adds a file, or the `.yaml`, `.yml` and `.json` files directly inside a folder.
+    pub fn add_path(&mut self, path: &Path) -> Result<(), ManifestError> {
+        let failure = |path: &Path, cause: std::io::Error| ManifestError {
+            source_name: path.display().to_string(),
+            cause: cause.to_string(),
+        };
+        let mut added = Self::new().with_default_namespace(&self.default_namespace);
+        for file in read::files(path).map_err(|cause| failure(path, cause))? {
+            let input = std::fs::File::open(&file).map_err(|cause| failure(&file, cause))?;
+            added.add_manifests(&file.display().to_string(), input)?;
+        }
+        self.objects.append(&mut added.objects);
+        Ok(())
+    }
+
+    /// Every policy's verdict and routes at the given time.
+    pub fn plan(&self, now: Timestamp) -> Plan {
+        Planner::new(&self.cell(), now).document()
+    }
+
+    pub(crate) async fn add_cluster(&mut self, client: &Client) -> anyhow::Result<()> {
+        for kind in Kind::iter() {
+            let add = |head: crate::watch::Head<'_>, json: &str| {
+                drop(self.objects.insert((kind, head.key()), json.into()))
+            };
+            Collection::new(kind.resource())
+                .list(client, add)
+                .await
+                .with_context(|| format!("cannot list {kind}"))?;
+        }
+        Ok(())
+    }
+
+    /// The cluster as it would be after `kubectl apply` of these manifests.
+    pub(crate) fn after_applying(&self, manifests: &Self) -> Self {
+        let mut after = self.clone();
+        for (id, json) in &manifests.objects {
+            after
+                .objects
+                .insert(id.clone(), merge::apply(self.objects.get(id).map(String::as_str), json));
+        }
+        after
+    }
+
+    pub(crate) fn cell(&self) -> Cell {
+        let mut cell = Cell::new(&self.bgp_namespace);
+        for ((kind, key), json) in &self.objects {
+            match Update::decode(*kind, key, json) {
+                Ok(update) => cell.apply(update),
+                Err(error) => {
+                    warn!(%kind, object = %key, ?error, "an object does not decode, and counts as absent")
+                }
+            }
+        }
+        cell
+    }
+}

@@ -1,0 +1,105 @@
+//! Refuses what the API server would refuse, by the CRDs' own schemas and rules.
+
+use std::collections::HashMap;
+
+use kube::core::cel::{CompiledSchema, Validator, apply_defaults, compile_schema};
+use serde_json::Value;
+use strum::IntoEnumIterator;
+
+use super::schema;
+use crate::Key;
+use crate::api::{API_VERSION, Kind, Object, parse};
+use crate::cell::Update;
+use crate::key::{is_namespace, is_subdomain};
+use crate::selector::{is_label_key, is_label_value};
+
+thread_local! {
+    static SCHEMAS: HashMap<Kind, (Value, CompiledSchema)> =
+        Kind::iter().map(|kind| (kind, (kind.schema(), compile_schema(&kind.schema())))).collect();
+    static VALIDATOR: Validator = Validator::new();
+}
+
+type Accepted = ((Kind, Key), String);
+
+/// The object as the server would store it, or `None` if its kind is not one of ours.
+pub fn accept(mut document: Value, default_namespace: &str) -> Result<Option<Accepted>, String> {
+    let name = document["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+    let Some(written) = document["kind"].as_str() else {
+        let subject =
+            if name.is_empty() { "a document".into() } else { format!("object {name:?}") };
+        return Err(format!("{subject} has no kind; is this a Kubernetes manifest?"));
+    };
+    let Some(kind) = Kind::iter().find(|kind| written.eq_ignore_ascii_case(kind.into())) else {
+        return Ok(None);
+    };
+    let namespace =
+        document["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty());
+    let key = Key::new(namespace.unwrap_or(default_namespace), &name);
+    check(kind, &key, &mut document)
+        .map(|json| Some(((kind, key.clone()), json)))
+        .map_err(|cause| format!("{kind} {key}: {cause}"))
+}
+
+fn check(kind: Kind, key: &Key, document: &mut Value) -> Result<String, String> {
+    if document["kind"] != <&str>::from(kind) {
+        return Err(format!("kind: is {}, but must be written {kind}", document["kind"]));
+    }
+    if document["apiVersion"] != API_VERSION {
+        return Err(format!(
+            "apiVersion: is {}, but must be {API_VERSION}",
+            document["apiVersion"]
+        ));
+    }
+    schema::prune_nulls(document);
+    check_metadata(key, document)?;
+
+    // The server checks these itself, and takes no status along with an owned kind's spec.
+    let mut body = document.clone();
+    if let Some(body) = body.as_object_mut() {
+        body.retain(|field, _| {
+            !(["apiVersion", "kind", "metadata"].contains(&field.as_str())
+                || field == "status" && kind.is_owned())
+        });
+    }
+    SCHEMAS.with(|schemas| {
+        let (schema, rules) = &schemas[&kind];
+        schema::check(schema, &body, "")?;
+        if !kind.is_owned() {
+            return Ok(());
+        }
+        let broken = VALIDATOR.with(|validator| {
+            validator.validate_compiled(rules, &apply_defaults(schema, &body), None)
+        });
+        let first = broken.err().and_then(|errors| errors.into_vec().into_iter().next());
+        first.map_or(Ok(()), |error| Err(format!("{}: {}", error.field_path, error.message)))
+    })?;
+
+    let json = document.to_string();
+    Update::decode(kind, key, &json)?;
+    Ok(json)
+}
+
+fn check_metadata(key: &Key, document: &Value) -> Result<(), String> {
+    let metadata = &document["metadata"];
+    for (field, is_valid) in
+        [("name", is_subdomain(key.name())), ("namespace", is_namespace(key.namespace()))]
+    {
+        match &metadata[field] {
+            Value::Null if field == "name" => return Err("metadata.name: is required".into()),
+            Value::Null | Value::String(_) if is_valid => {}
+            value => {
+                return Err(format!(
+                    "metadata.{field}: {value} is not text in lower-case letters, digits and '-'"
+                ));
+            }
+        }
+    }
+    let Object { metadata, .. }: Object =
+        parse(&serde_json::json!({"metadata": metadata}).to_string())?;
+    match metadata.labels.iter().find(|(key, value)| !is_label_key(key) || !is_label_value(value)) {
+        Some((key, value)) => {
+            Err(format!("metadata.labels: {key:?}: {value:?} is not a valid label"))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,90 @@
+//! The HTTP and metrics plumbing that the agent and the lookup server share.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::Context;
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::{Metric, Registry};
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+
+/// Label values are static, so no object's name can end up in one.
+pub type Labels<const N: usize> = [(&'static str, &'static str); N];
+pub type Counters<const N: usize> = Family<Labels<N>, Counter>;
+pub type Gauges<const N: usize> = Family<Labels<N>, Gauge>;
+
+pub fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+pub fn encode(registry: &Registry) -> String {
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, registry).expect("writing to a string cannot fail");
+    text
+}
+
+/// `/metrics`, `/healthz` and `/readyz`. An `Err` from `readiness` is the cause of a 503.
+pub fn probes(
+    metrics: impl Fn() -> String + Clone + Send + Sync + 'static,
+    readiness: impl Fn() -> Result<(), String> + Clone + Send + Sync + 'static,
+) -> Router {
+    let readyz = move || match readiness() {
+        Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+        Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
+    };
+    let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    Router::new()
+        .route("/metrics", get(move || async move { (content_type, metrics()) }))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(move || async move { readyz() }))
+}
+
+/// `[::]` means every address of both families, also on a node without IPv6.
+pub fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    let socket = match Socket::new(Domain::for_address(address), Type::STREAM, None) {
+        Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
+            return listen((Ipv4Addr::UNSPECIFIED, address.port()).into(), flag);
+        }
+        socket => socket,
+    };
+    socket
+        .and_then(|socket| bind(socket, address))
+        .with_context(|| format!("cannot listen on {address} ({flag})"))
+}
+
+fn bind(socket: Socket, address: SocketAddr) -> io::Result<TcpListener> {
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(1024)?;
+    TcpListener::from_std(socket.into())
+}
+
+/// Resolves when the process is asked to stop. As PID 1 of a container, it would otherwise ignore
+/// the request.
+pub async fn termination() -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let mut terminate = signal(SignalKind::terminate())?;
+        tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            result = tokio::signal::ctrl_c() => result,
+        }
+    }
+    #[cfg(not(unix))]
+    tokio::signal::ctrl_c().await
+}

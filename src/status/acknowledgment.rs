@@ -1,0 +1,99 @@
+//! This node's entry in a policy's `status.nodes`.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::write::{set, test};
+use super::{Need, StoredStatus, View, Write, jitter};
+use crate::Key;
+use crate::api::{Acknowledgment, Time};
+use crate::clock::Shift;
+use crate::plan::digest;
+
+/// How long after its end another node's entry is taken for abandoned.
+const ABANDONED: SignedDuration = SignedDuration::from_mins(10);
+
+pub(super) fn review(
+    key: &Key,
+    stored: &StoredStatus,
+    ttl: SignedDuration,
+    view: &View<'_>,
+) -> Need {
+    let controller = view.controller;
+    let (Some(policy), Some(held)) =
+        (controller.cell().policies().get(key), controller.reconciled(key))
+    else {
+        return Need::Nothing;
+    };
+    if held.uid != stored.uid || held.generation != stored.generation {
+        return Need::Nothing;
+    }
+    let node = controller.node();
+    let patch = |operations: Vec<Value>| Write::patch_status(key, stored, operations);
+    if ttl.is_zero() || policy.vpc.is_none() || held.routes().next().is_none() {
+        return match &stored.own {
+            Some((position, _)) => Need::Own(patch(remove(*position, node))),
+            None => review_others(key, stored, None, view),
+        };
+    }
+
+    let deadline = policy.valid_until.unwrap_or(Timestamp::MAX);
+    let new = Acknowledgment {
+        node_name: node.into(),
+        policy_uid: stored.uid.to_string(),
+        observed_generation: stored.generation,
+        input_digest: digest(held.routes()),
+        ready: held.routes().all(|route| controller.is_installed(key, route)),
+        valid_until: Time(view.now.plus(ttl).whole_seconds().min(deadline)),
+    };
+    match &stored.own {
+        Some((position, old)) => {
+            let is_true = *old == Acknowledgment { valid_until: old.valid_until, ..new.clone() };
+            // Renewed with a quarter to a half of its life left, unless it already ends at the deadline.
+            let margin = ttl.mul_f64(0.25 + 0.25 * jitter(node, key));
+            let renewal = (old.valid_until.0 != deadline).then(|| old.valid_until.0.minus(margin));
+            if is_true
+                && old.valid_until.0 <= deadline
+                && renewal.is_none_or(|time| view.now < time)
+            {
+                return review_others(key, stored, renewal, view);
+            }
+            let entry = format!("/status/nodes/{position}");
+            Need::Own(patch(vec![
+                test(&format!("{entry}/nodeName"), node),
+                set("replace", &entry, &new),
+            ]))
+        }
+        // Appending commutes with the other nodes' writes, and the schema refuses a duplicate.
+        None if stored.has_nodes => Need::Own(patch(vec![set("add", "/status/nodes/-", &new)])),
+        None => Need::Contended(patch(
+            [stored.if_unchanged(), vec![set("add", "/status/nodes", [&new])]].concat(),
+        )),
+    }
+}
+
+/// With this node's entry in order, the only thing left to do is to clear up after dead nodes.
+fn review_others(
+    key: &Key,
+    stored: &StoredStatus,
+    renewal: Option<Timestamp>,
+    view: &View<'_>,
+) -> Need {
+    let abandonment = stored.oldest_other.as_ref().map(|(_, _, end)| end.plus(ABANDONED));
+    match &stored.oldest_other {
+        Some((position, node, _)) if abandonment <= Some(view.now) && view.is_current => {
+            Need::Contended(Write::patch_status(key, stored, remove(*position, node)))
+        }
+        _ => {
+            let later =
+                abandonment.map(|time| time.max(view.now.plus(SignedDuration::from_secs(5))));
+            renewal.into_iter().chain(later).min().map_or(Need::Nothing, Need::Review)
+        }
+    }
+}
+
+/// The test keeps the patch off another node's entry if the list has shifted.
+fn remove(position: usize, node: &str) -> Vec<Value> {
+    let entry = format!("/status/nodes/{position}");
+    vec![test(&format!("{entry}/nodeName"), node), json!({"op": "remove", "path": entry})]
+}

@@ -1,0 +1,98 @@
+//! One request to the API server, as data.
+
+use std::time::Duration;
+
+use http::{Method, Request, header};
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::StoredStatus;
+use crate::Key;
+use crate::api::Kind;
+use crate::watch::{Collection, Failure, Head};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub struct Write {
+    pub method: Method,
+    pub path: String,
+    pub content_type: &'static str,
+    pub body: Value,
+    /// Identifies what is being asserted, for writes that nodes could disagree on.
+    pub content: Option<u64>,
+    /// Made afterwards if this one succeeds, and never retried.
+    pub follow_up: Option<Box<Write>>,
+}
+
+impl Write {
+    pub fn new(method: Method, path: String, body: Value) -> Self {
+        Self {
+            method,
+            path,
+            content_type: "application/json",
+            body,
+            content: None,
+            follow_up: None,
+        }
+    }
+
+    /// A JSON Patch of a policy's status that fails if the policy was replaced or its spec changed.
+    /// Server-side apply is avoided: with a manager for each node it collapses under contention.
+    pub fn patch_status(
+        policy: &Key,
+        stored: &StoredStatus,
+        operations: impl IntoIterator<Item = Value>,
+    ) -> Self {
+        let guards =
+            [test("/metadata/uid", &stored.uid), test("/metadata/generation", stored.generation)];
+        let path = format!("{}/status?fieldManager=serviceroute", path_of(Kind::Policy, policy));
+        let body = guards.into_iter().chain(operations).collect();
+        Self { content_type: "application/json-patch+json", ..Self::new(Method::PATCH, path, body) }
+    }
+
+    /// Returns the object's new resource version, or 0 if the answer has none.
+    pub async fn send(&self, client: &Client) -> Result<u64, Failure> {
+        let request = Request::builder()
+            .method(&self.method)
+            .uri(&self.path)
+            .header(header::CONTENT_TYPE, self.content_type);
+        let request =
+            request.body(self.body.to_string().into_bytes()).map_err(Failure::transport)?;
+        let answer = timeout(DEADLINE, client.request_text(request))
+            .await
+            .map_err(|_| Failure::Silent(DEADLINE))??;
+        Ok(Head::of(&answer)
+            .ok()
+            .and_then(|head| head.resource_version().parse().ok())
+            .unwrap_or(0))
+    }
+}
+
+pub fn path_of(kind: Kind, key: &Key) -> String {
+    format!(
+        "{}/{}",
+        Collection::new(kind.resource()).in_namespace(key.namespace()).path(),
+        key.name()
+    )
+}
+
+pub fn test(path: &str, value: impl serde::Serialize) -> Value {
+    json!({"op": "test", "path": path, "value": value})
+}
+
+pub fn set(operation: &str, path: &str, value: impl serde::Serialize) -> Value {
+    json!({"op": operation, "path": path, "value": value})
+}
+
+impl StoredStatus {
+    /// Makes a patch fail unless the object is exactly as it was seen, and gives it a status.
+    pub(super) fn if_unchanged(&self) -> Vec<Value> {
+        let version = set("replace", "/metadata/resourceVersion", &self.resource_version);
+        [version]
+            .into_iter()
+            .chain((!self.has_status).then(|| set("add", "/status", json!({}))))
+            .collect()
+    }
+}

@@ -1,0 +1,60 @@
+//! Why a request to the API server failed, in words that suggest the fix.
+
+use std::time::Duration;
+
+use kube::core::Status;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    #[error("the API server does not serve this kind; is its CRD installed?")]
+    NotServed,
+    #[error("forbidden; check this account's RBAC: {0}")]
+    Forbidden(String),
+    #[error("the watch cannot resume, so the kind is listed again: {0}")]
+    Expired(String),
+    #[error("the API server answered {code}: {message}")]
+    Refused { code: u16, message: String },
+    #[error("the API server was silent for {0:?}")]
+    Silent(Duration),
+    #[error("cannot reach the API server: {0}")]
+    Transport(String),
+}
+
+impl Failure {
+    pub fn transport(error: impl Into<anyhow::Error>) -> Self {
+        Self::Transport(error.into().root_cause().to_string())
+    }
+
+    /// An error inside a watch. Being told to slow down is the only one that leaves it resumable.
+    pub(super) fn from_watch_error(json: &str) -> Self {
+        match serde_json::from_str::<Status>(json) {
+            Ok(Status { code: 429, message, .. }) => Self::Refused { code: 429, message },
+            Ok(status) => Self::Expired(status.message),
+            Err(error) => Self::transport(error),
+        }
+    }
+
+    /// A 504 is how a server says that it has never reached our version, as after a restore.
+    pub(super) fn needs_new_list(&self) -> bool {
+        matches!(self, Self::NotServed | Self::Expired(_) | Self::Refused { code: 504, .. })
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = error else { return Self::transport(error) };
+        let message = status.message.trim().to_owned();
+        match status.code {
+            404 => Self::NotServed,
+            403 => Self::Forbidden(message),
+            410 => Self::Expired(message),
+            code => Self::Refused { code, message },
+        }
+    }
+}
+
+impl From<kube::core::request::Error> for Failure {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::transport(error)
+    }
+}

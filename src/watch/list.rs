@@ -1,0 +1,129 @@
+//! Paged lists with deadlines.
+
+use std::borrow::Cow;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::core::Request;
+use kube::{Client, Resource};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::timeout;
+
+use super::Failure;
+use crate::Key;
+
+const PAGE_SIZE: u32 = 500;
+const PAGE_DEADLINE: Duration = Duration::from_secs(30);
+
+/// The objects of one kind, across the cluster unless narrowed.
+#[derive(Clone)]
+pub struct Collection {
+    resource: ApiResource,
+    namespace: Option<String>,
+    fields: Option<String>,
+}
+
+/// What identifies an object and its version, read without decoding the rest.
+#[derive(Deserialize)]
+pub struct Head<'a> {
+    #[serde(borrow)]
+    metadata: Identity<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity<'a> {
+    #[serde(borrow)]
+    namespace: Cow<'a, str>,
+    #[serde(borrow)]
+    name: Cow<'a, str>,
+    #[serde(borrow)]
+    uid: Cow<'a, str>,
+    #[serde(borrow)]
+    resource_version: Cow<'a, str>,
+    /// Only on a list.
+    #[serde(rename = "continue")]
+    next_page: String,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(borrow)]
+    metadata: Identity<'a>,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+impl<'a> Head<'a> {
+    pub fn of(json: &'a str) -> Result<Self, Failure> {
+        serde_json::from_str(json).map_err(Failure::transport)
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(&self.metadata.namespace, &self.metadata.name)
+    }
+
+    pub fn resource_version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+
+    pub(super) fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (&self.metadata.uid, &self.metadata.resource_version).hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
+impl Collection {
+    pub fn new(resource: ApiResource) -> Self {
+        Self { resource, namespace: None, fields: None }
+    }
+
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
+    }
+
+    /// Narrows lists, but not watches, by a field selector.
+    pub fn with_fields(self, selector: String) -> Self {
+        Self { fields: Some(selector), ..self }
+    }
+
+    pub fn kind(&self) -> &str {
+        &self.resource.kind
+    }
+
+    pub fn path(&self) -> String {
+        DynamicObject::url_path(&self.resource, self.namespace.as_deref())
+    }
+
+    pub(super) fn requests(&self) -> Request {
+        Request::new(self.path())
+    }
+
+    /// Shows each object's JSON to `visit`, and returns the version to watch from.
+    pub async fn list(
+        &self,
+        client: &Client,
+        mut visit: impl FnMut(Head<'_>, &str),
+    ) -> Result<String, Failure> {
+        let mut params = ListParams {
+            field_selector: self.fields.clone(),
+            ..ListParams::default().limit(PAGE_SIZE)
+        };
+        loop {
+            let text =
+                timeout(PAGE_DEADLINE, client.request_text(self.requests().list(&params)?)).await;
+            let text = text.map_err(|_| Failure::Silent(PAGE_DEADLINE))??;
+            let page: Page<'_> = serde_json::from_str(&text).map_err(Failure::transport)?;
+            for item in page.items.into_iter().flatten() {
+                visit(Head::of(item.get())?, item.get());
+            }
+            if page.metadata.next_page.is_empty() {
+                return Ok(page.metadata.resource_version.into());
+            }
+            params.continue_token = Some(page.metadata.next_page);
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! List-watch as a stream of changes, for any kind.
+//!
+//! kube's own watcher is not used because it cannot give what the stores promise: one bad object
+//! fails its whole list, a silent connection goes unnoticed for minutes, and its backoff does not
+//! grow while lists fail.
+
+mod failure;
+mod list;
+mod stores;
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::time::Duration;
+
+use futures::{AsyncBufReadExt, Stream, StreamExt, stream};
+use kube::Client;
+use kube::api::WatchParams;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
+
+pub use failure::Failure;
+pub use list::{Collection, Head};
+pub use stores::Stores;
+
+use crate::Key;
+use crate::clock::backoff;
+
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// How long the server may take to accept a watch.
+const WATCH_START: Duration = Duration::from_secs(10);
+pub const DEFAULT_WATCH_TIMEOUT: Duration = Duration::from_secs(50);
+
+pub enum Event<T> {
+    /// A list is complete. These are exactly the differences from what the stream gave before.
+    Listed(Vec<Change<T>>),
+    Changed(Change<T>),
+    /// The server showed that the watch is alive.
+    Contact,
+    /// Nothing is lost: the stream tries again, and catches up.
+    Failed(Failure),
+}
+
+pub struct Change<T> {
+    pub key: Key,
+    pub object: State<T>,
+}
+
+pub enum State<T> {
+    Present(T),
+    Deleted,
+    /// It counts as absent, and has been logged.
+    Undecodable,
+}
+
+impl<T> State<T> {
+    pub fn present(self) -> Option<T> {
+        match self {
+            Self::Present(object) => Some(object),
+            Self::Deleted | Self::Undecodable => None,
+        }
+    }
+}
+
+/// Follows a collection forever. `decode` trims each object, so that none is ever held whole.
+///
+/// The server is asked to end each watch after `watch_timeout`. One that stays silent for half as
+/// long again is taken for dead.
+pub fn watch<T, D>(
+    client: Client,
+    collection: Collection,
+    watch_timeout: Duration,
+    decode: D,
+) -> impl Stream<Item = Event<T>>
+where
+    D: Fn(&Key, &str) -> Result<T, String>,
+{
+    let watcher = Watcher {
+        client,
+        collection,
+        decode,
+        watch_timeout,
+        known: HashMap::new(),
+        version: None,
+        open: None,
+        failures: 0,
+        must_pause: false,
+    };
+    stream::unfold(watcher, async |mut watcher| Some((watcher.next().await, watcher)))
+}
+
+struct Watcher<D> {
+    client: Client,
+    collection: Collection,
+    decode: D,
+    watch_timeout: Duration,
+    /// A fingerprint of each object's version, to tell what a new list changes.
+    known: HashMap<Key, u64>,
+    /// Where to resume. Without one, the next step is a list.
+    version: Option<String>,
+    open: Option<OpenWatch>,
+    failures: u32,
+    must_pause: bool,
+}
+
+struct OpenWatch {
+    lines: Pin<Box<dyn Stream<Item = std::io::Result<String>> + Send>>,
+    since: Instant,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    #[serde(rename = "type")]
+    action: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
+    async fn next(&mut self) -> Event<T> {
+        if std::mem::take(&mut self.must_pause) {
+            sleep(backoff(self.failures, FIRST_RETRY, LONGEST_RETRY)).await;
+        }
+        let step = match (self.open.take(), self.version.clone()) {
+            (Some(open), _) => self.read(open).await,
+            (None, Some(version)) => self.start(&version).await,
+            (None, None) => self.list().await,
+        };
+        step.unwrap_or_else(|failure| {
+            if failure.needs_new_list() {
+                self.version = None;
+            }
+            self.failures += 1;
+            self.must_pause = true;
+            Event::Failed(failure)
+        })
+    }
+
+    /// Changes nothing unless it reaches the last page.
+    async fn list(&mut self) -> Result<Event<T>, Failure> {
+        let Self { client, collection, decode, known, .. } = self;
+        let mut listed = HashMap::new();
+        let mut changes = Vec::new();
+        let version = collection.list(client, |head, json| {
+            let (key, fingerprint) = match known.get_key_value(&head.key()) {
+                Some((key, &fingerprint)) => (key.clone(), Some(fingerprint)),
+                None => (head.key(), None),
+            };
+            if fingerprint != Some(head.fingerprint()) {
+                changes.push(change(collection, &*decode, key.clone(), json));
+            }
+            listed.insert(key, head.fingerprint());
+        });
+        self.version = Some(version.await?);
+        let gone = std::mem::replace(&mut self.known, listed)
+            .into_keys()
+            .filter(|key| !self.known.contains_key(key));
+        changes.extend(gone.map(|key| Change { key, object: State::Deleted }));
+        Ok(Event::Listed(changes))
+    }
+
+    async fn start(&mut self, version: &str) -> Result<Event<T>, Failure> {
+        let seconds = self.watch_timeout.as_secs().clamp(1, 290) as u32;
+        let request =
+            self.collection.requests().watch(&WatchParams::default().timeout(seconds), version)?;
+        let body = timeout(WATCH_START, self.client.request_stream(request)).await;
+        let body = body.map_err(|_| Failure::Silent(WATCH_START))??;
+        self.open = Some(OpenWatch { lines: Box::pin(body.lines()), since: Instant::now() });
+        Ok(Event::Contact)
+    }
+
+    async fn read(&mut self, mut open: OpenWatch) -> Result<Event<T>, Failure> {
+        let patience = self.watch_timeout.mul_f64(1.5);
+        let line = match timeout(patience, open.lines.next())
+            .await
+            .map_err(|_| Failure::Silent(patience))?
+        {
+            Some(line) => line.map_err(Failure::transport)?,
+            // Reconnecting at once to a server that hangs up at once would spin.
+            None if open.since.elapsed() < FIRST_RETRY => {
+                return Err(Failure::Transport("the watch ended at once".into()));
+            }
+            None => {
+                self.failures = 0;
+                return Ok(Event::Contact);
+            }
+        };
+        let Line { action, object } = serde_json::from_str(&line).map_err(Failure::transport)?;
+        if action == "ERROR" {
+            return Err(Failure::from_watch_error(object.get()));
+        }
+        let head = Head::of(object.get())?;
+        (self.version, self.open, self.failures) =
+            (Some(head.resource_version().into()), Some(open), 0);
+        let key = head.key();
+        Ok(match action {
+            "BOOKMARK" => Event::Contact,
+            "DELETED" => {
+                self.known.remove(&key);
+                Event::Changed(Change { key, object: State::Deleted })
+            }
+            _ => {
+                self.known.insert(key.clone(), head.fingerprint());
+                Event::Changed(change(&self.collection, &self.decode, key, object.get()))
+            }
+        })
+    }
+}
+
+fn change<T>(
+    collection: &Collection,
+    decode: impl Fn(&Key, &str) -> Result<T, String>,
+    key: Key,
+    json: &str,
+) -> Change<T> {
+    let object = decode(&key, json).map(State::Present).unwrap_or_else(|error| {
+        warn!(kind = collection.kind(), object = %key, ?error, "an object does not decode, and counts as absent");
+        State::Undecodable
+    });
+    Change { key, object }
+}
