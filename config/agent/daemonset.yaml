@@ -1,0 +1,87 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: serviceroute
+  labels:
+    app.kubernetes.io/name: serviceroute
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: serviceroute
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A second agent could not take the lock on the node's pins. The kernel forwards in the gap.
+      maxSurge: 0
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: serviceroute
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: serviceroute
+      hostNetwork: true
+      # A Service's variables could collide with the SERVICEROUTE_* settings.
+      enableServiceLinks: false
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: serviceroute:0.1.0
+          imagePullPolicy: IfNotPresent
+          args: [run]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: SERVICEROUTE_PIN_DIR
+              value: /host/sys/fs/bpf/serviceroute
+          ports:
+            - name: metrics
+              containerPort: 9180
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 5
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests:
+              cpu: 20m
+              memory: 64Mi
+            limits:
+              # The kernel charges the maps, and so every tracked flow, to this container.
+              memory: 512Mi
+          securityContext:
+            # Kubernetes gives added capabilities to root only.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [BPF, NET_ADMIN, PERFMON]
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            # Not at /sys/fs/bpf, where the runtimes' default AppArmor profiles forbid writes.
+            - name: bpffs
+              mountPath: /host/sys/fs/bpf
+      volumes:
+        - name: bpffs
+          hostPath:
+            path: /sys/fs/bpf
+            type: Directory
