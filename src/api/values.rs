@@ -88,11 +88,15 @@ impl TryFrom<String> for Time {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        // jiff also takes the shorter forms of ISO 8601, which the API server refuses.
+        let is_full = text.get(10..11).is_some_and(|it| it.eq_ignore_ascii_case("T"))
+            && text.get(16..17) == Some(":");
+        // People write 9999-12-31 for "never", and jiff's range ends a day earlier.
+        let is_never = || text.replacen("9999-12-3", "9998-12-3", 1).parse::<Timestamp>().is_ok();
         match text.parse() {
-            Ok(time) => Ok(Self(time)),
-            // People write 9999-12-31 for "never", and jiff's range ends a day earlier.
-            Err(_) if text.starts_with("9999-12-3") => Ok(Self(Timestamp::MAX)),
-            Err(_) => Err(format!("{text:?} is not a time such as 2030-01-02T15:04:05Z")),
+            Ok(time) if is_full => Ok(Self(time)),
+            Err(_) if is_full && is_never() => Ok(Self(Timestamp::MAX)),
+            _ => Err(format!("{text:?} is not a time such as 2030-01-02T15:04:05Z")),
         }
     }
 }

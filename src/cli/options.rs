@@ -29,12 +29,11 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn connect(&self) -> anyhow::Result<Client> {
-        let config = self
+        let mut config = self
             .config()
             .await
             .context("cannot find a cluster; set KUBECONFIG or pass --kubeconfig")?;
         // The client's own silent retries would hide a struggling server from logs and metrics.
-        let mut config = config;
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(5));
         Ok(config.try_into()?)

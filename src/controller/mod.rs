@@ -138,6 +138,7 @@ impl Controller {
                 Cause::Attachment if is_local && (requeue.consumer.is_some() || !is_exact) => {
                     Lane::Urgent
                 }
+                Cause::Policy if is_exact => Lane::Urgent,
                 _ => Lane::Bulk,
             };
             contested.extend(self.enqueue(requeues, lane, received));

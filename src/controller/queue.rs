@@ -14,7 +14,7 @@ pub const URGENT_FAN_OUT: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lane {
-    /// A consumer on this node changed.
+    /// A consumer on this node changed, or the policy itself did.
     Urgent,
     Bulk,
 }

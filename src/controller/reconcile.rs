@@ -25,8 +25,8 @@ impl Controller {
     pub fn reconcile(&mut self, policy: &Key) -> Result<(), Failed> {
         let started = Instant::now();
         let item = self.queue.take(policy);
-        self.with_kernel(|kernel, owns| kernel.retry(policy, owns));
         let installed_any = item.as_ref().is_some_and(|item| self.update(policy, &item.scope));
+        self.with_kernel(|kernel, owns| kernel.retry(policy, owns));
         let failure = self.kernel.failure(policy);
         self.metrics.reconciled(
             item.map(|item| item.since),

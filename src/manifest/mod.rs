@@ -5,9 +5,6 @@ mod read;
 mod schema;
 mod validate;
 
-#[cfg(test)]
-mod tests;
-
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;

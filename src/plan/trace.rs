@@ -1,6 +1,7 @@
 //! Why one attachment has, or lacks, a route from one policy.
 
 use super::{Choice, Planner, Reason, Route, Service, UnservedReason, sid};
+use crate::Key;
 use crate::cell::{Attachment, Policy, Ready, Source};
 
 /// The first check that failed, with the values.
@@ -54,20 +55,24 @@ impl<'a> Planner<'a> {
             }
             Err(UnservedReason::SidUnavailable) => return miss("SID", no_sid(&service, consumer)),
         };
-        match self
-            .cell
-            .attachments()
-            .ready_on(&consumer.node)
-            .find(|it| it.interface == consumer.interface && it.key != consumer.key)
-        {
+        self.check_interface(&consumer.key)?;
+        let usable = route.path.producers.iter().map(|it| self.check_interface(&it.peer.key));
+        usable.reduce(Result::or).unwrap_or(Ok(())).map(|()| route)
+    }
+
+    fn check_interface(&self, key: &Key) -> Result<(), Miss> {
+        let attachments = self.cell.attachments();
+        let Some(own) = attachments.ready(key) else { return Ok(()) };
+        let mut neighbours = attachments.ready_on(&own.node);
+        match neighbours.find(|it| it.interface == own.interface && it.key != own.key) {
             Some(other) => miss(
                 "interface",
                 format!(
-                    "{} also names interface {:?}, so neither gets routes",
-                    other.key, other.interface
+                    "{key} and {} both name interface {:?}, so neither gets routes",
+                    other.key, own.interface
                 ),
             ),
-            None => Ok(route),
+            None => Ok(()),
         }
     }
 }

@@ -20,21 +20,19 @@ pub(super) fn review(
     view: &View<'_>,
 ) -> Need {
     let controller = view.controller;
-    let (Some(policy), Some(held)) =
-        (controller.cell().policies().get(key), controller.reconciled(key))
-    else {
-        return Need::Nothing;
-    };
-    if held.uid != stored.uid || held.generation != stored.generation {
-        return Need::Nothing;
-    }
     let node = controller.node();
     let patch = |operations: Vec<Value>| Write::patch_status(key, stored, operations);
+    let without_entry = || match &stored.own {
+        Some((position, _)) => Need::Own(patch(remove(*position, node))),
+        None => review_others(key, stored, None, view),
+    };
+    // Stored but absent means that only a finalizer holds it.
+    let Some(policy) = controller.cell().policies().get(key) else { return without_entry() };
+    let Some(held) = controller.reconciled(key).filter(|held| stored.is_of(held)) else {
+        return Need::Nothing;
+    };
     if ttl.is_zero() || policy.vpc.is_none() || held.routes().next().is_none() {
-        return match &stored.own {
-            Some((position, _)) => Need::Own(patch(remove(*position, node))),
-            None => review_others(key, stored, None, view),
-        };
+        return without_entry();
     }
 
     let deadline = policy.valid_until.unwrap_or(Timestamp::MAX);

@@ -15,12 +15,8 @@ const MAX_EVENT_NOTE: usize = 1024;
 
 pub(super) fn review(policy: &Key, stored: &StoredStatus, view: &View<'_>) -> Need {
     // Otherwise a reconcile is on its way, and will ask for another review.
-    let is_judged = |held: &&crate::controller::Reconciled| {
-        held.uid == stored.uid && held.generation == stored.generation
-    };
-    let Some(verdict) =
-        view.controller.reconciled(policy).filter(is_judged).map(|held| &held.verdict)
-    else {
+    let held = view.controller.reconciled(policy).filter(|held| stored.is_of(held));
+    let Some(verdict) = held.map(|held| &held.verdict) else {
         return Need::Nothing;
     };
     let status = if verdict.is_accepted() { Truth::True } else { Truth::False };

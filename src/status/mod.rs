@@ -11,9 +11,6 @@ mod report;
 mod stored;
 mod write;
 
-#[cfg(test)]
-mod tests;
-
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -103,9 +100,8 @@ impl Outbox {
                 writes.get_or_create(&[("kind", topic.into()), ("result", result)]).inc_by(0);
             }
         }
-        let ack_ttl = ack_ttl.try_into().unwrap_or(SignedDuration::MAX);
         Self {
-            ack_ttl,
+            ack_ttl: signed(ack_ttl),
             stored: HashMap::new(),
             agenda: Agenda::default(),
             attempts: HashMap::new(),

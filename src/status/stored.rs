@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 
 use crate::api::{Acknowledgment, Condition, Name, Object, PolicyStatus, parse};
+use crate::controller::Reconciled;
 
 pub const ACCEPTED: &str = "Accepted";
 
@@ -23,6 +24,11 @@ pub struct StoredStatus {
 }
 
 impl StoredStatus {
+    /// Whether the reconcile was of this very version of the spec.
+    pub(super) fn is_of(&self, reconciled: &Reconciled) -> bool {
+        (&self.uid, self.generation) == (&reconciled.uid, reconciled.generation)
+    }
+
     pub fn decode(json: &str, node: &str) -> Result<Self, String> {
         let Object { metadata, status, .. } =
             parse::<Object<Option<IgnoredAny>, PolicyStatus>>(json)?;

@@ -7,7 +7,7 @@
 #include "trip.h"
 
 #define PORT_ATTEMPTS 16
-#define SLOT_ATTEMPTS 8
+#define SLOT_ATTEMPTS 32
 #define FIRST_REMAPPED_PORT 1024
 
 static __always_inline bool is_open_connection(const struct flow *flow) {

@@ -152,9 +152,20 @@ static __always_inline void read_transport(struct __sk_buff *skb, struct header 
         header->protocol = PROTOCOL_UNREADABLE;
 }
 
+/* The stack strips a tag with VLAN 0 as if it were not there. Any other is another network's. */
+static __always_inline bool is_on_other_vlan(const struct __sk_buff *skb) {
+    return skb->vlan_present && (skb->vlan_tci & 0xfff);
+}
+
+/* The stack would strip the inner tags too, and route a packet that nothing here has read. */
+static __always_inline bool hides_behind_tags(const struct __sk_buff *skb) {
+    return !is_on_other_vlan(skb) &&
+           (skb->protocol == bpf_htons(ETH_P_8021Q) || skb->protocol == bpf_htons(ETH_P_8021AD));
+}
+
 static __always_inline bool read_packet(struct __sk_buff *skb, struct header *header) {
     bool is_ipv4 = skb->protocol == bpf_htons(ETH_P_IP);
-    if (skb->vlan_present || (!is_ipv4 && skb->protocol != bpf_htons(ETH_P_IPV6)))
+    if (is_on_other_vlan(skb) || (!is_ipv4 && skb->protocol != bpf_htons(ETH_P_IPV6)))
         return false;
     if (!read_network(skb, header, ETH_HLEN, is_ipv4))
         return false;

@@ -58,6 +58,8 @@ static __always_inline struct trip *start(struct __sk_buff *skb) {
 
 SEC("classifier")
 int from_workload(struct __sk_buff *skb) {
+    if (hides_behind_tags(skb))
+        return TCX_DROP;
     __u32 ifindex = skb->ifindex;
     struct interface *interface = bpf_map_lookup_elem(&interfaces, &ifindex);
     struct trip *trip = start(skb);

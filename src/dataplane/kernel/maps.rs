@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io;
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use aya::maps::{HashMap, Map, MapData, MapError};
 use aya::programs::SchedClassifier;
 use aya::util::KernelVersion;
@@ -28,6 +28,19 @@ pub fn check_kernel() -> anyhow::Result<()> {
     }
 }
 
+/// Asked first, because a missing one shows only later and as any of several errors.
+pub fn check_capabilities() -> anyhow::Result<()> {
+    const NET_ADMIN: u64 = 1 << 12;
+    const SYS_ADMIN: u64 = 1 << 21;
+    const PERFMON_AND_BPF: u64 = 0b11 << 38;
+    let status = std::fs::read_to_string("/proc/self/status").context("cannot read /proc")?;
+    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let effective = u64::from_str_radix(effective.unwrap_or_default().trim(), 16)?;
+    let has = |wanted| effective & wanted == wanted;
+    ensure!(has(NET_ADMIN) && (has(PERFMON_AND_BPF) || has(SYS_ADMIN)), NEEDS_PRIVILEGES);
+    Ok(())
+}
+
 /// A route has a guard at each end, and most routes share theirs.
 pub fn max_guards(max_routes: u32) -> u32 {
     max_routes * 2 + 64
@@ -38,13 +51,6 @@ pub struct Loaded(Ebpf);
 impl Loaded {
     /// Reuses the maps that are pinned in `directory`, and pins those that are not.
     pub fn open(directory: &Path, max_routes: u32) -> anyhow::Result<Self> {
-        Self::try_open(directory, max_routes).map_err(|error| match io_error_kind(&*error) {
-            Some(io::ErrorKind::PermissionDenied) => error.context(NEEDS_PRIVILEGES),
-            _ => error.context("cannot load the eBPF programs"),
-        })
-    }
-
-    fn try_open(directory: &Path, max_routes: u32) -> anyhow::Result<Self> {
         let ebpf = EbpfLoader::new()
             .btf(None)
             .verifier_log_level(VerifierLogLevel::STATS)

@@ -17,8 +17,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path as FilePath;
 use std::time::Duration;
 
-use aya::maps::MapData;
-use aya::maps::PerCpuArray;
+use anyhow::Context;
+use aya::maps::{MapData, PerCpuArray};
 use jiff::Timestamp;
 use strum::IntoEnumIterator;
 use tracing::{info, warn};
@@ -37,8 +37,8 @@ use interfaces::Interfaces;
 use layout::{Counters, Outcome, Route, RouteKey};
 use maps::{Loaded, Table};
 
-/// How long an unused hook or guard stays, to catch the replies that are still on their way.
-const LINGER: Duration = Duration::from_secs(120);
+/// How long an unused hook or guard stays, to catch late replies. TCP resends for about 15 minutes.
+const LINGER: Duration = Duration::from_mins(20);
 
 pub struct Kernel {
     pins: Pins,
@@ -68,8 +68,10 @@ impl Kernel {
         fabric: Vec<Name>,
     ) -> anyhow::Result<(Self, FlowSweeper)> {
         maps::check_kernel()?;
+        maps::check_capabilities()?;
         let pins = Pins::lock(pin_dir)?;
-        let mut loaded = Loaded::open(&pins.prepare_maps(max_routes)?, max_routes)?;
+        let mut loaded = Loaded::open(&pins.prepare_maps(max_routes)?, max_routes)
+            .context("cannot load the eBPF programs")?;
         let kernel = Self {
             guards: Guards::new(loaded.table("guards")?),
             routes: loaded.table("routes")?,

@@ -1,1 +1,172 @@
-//! x
+//! Real parts for serviceroute's tests, demo and benchmarks: etcd and kube-apiserver, network
+//! namespaces for nodes and workloads, and the agent as a process.
+//!
+//! The lab knows the product only from outside. Its calls block, and panic with the cause when they
+//! fail. Whatever it starts dies with the thread that started it, even after a panic or Ctrl-C.
+
+#![allow(missing_docs)]
+
+mod agent;
+mod api;
+pub mod assets;
+mod control_plane;
+pub mod dns;
+mod http;
+pub mod model;
+mod netns;
+mod node;
+pub mod objects;
+mod process;
+mod relay;
+mod sandbox;
+mod tap;
+mod tenant;
+mod traffic;
+mod wire;
+mod workload;
+
+use std::cell::Cell;
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+pub use agent::{Agent, AgentSetup};
+pub use api::{Api, Refusal};
+pub use control_plane::ControlPlane;
+pub use http::{Http, Metrics};
+pub use netns::Netns;
+pub use node::Node;
+pub use process::{Background, Process, Signal, run};
+pub use relay::Relay;
+pub use sandbox::can_isolate;
+pub use tenant::{Family, Instance, Tenant, resolvers_vpc};
+pub use traffic::Traffic;
+pub use wire::Wire;
+pub use workload::Workload;
+
+use sandbox::Sandbox;
+
+/// How long anything may take. It is generous, since it only ever ends a test that has failed.
+pub const PATIENCE: Duration = Duration::from_secs(45);
+
+/// A control plane with the product's CRDs and RBAC.
+pub struct Lab {
+    pub api: Api,
+    pub control_plane: ControlPlane,
+    binary: PathBuf,
+    nodes: Cell<u8>,
+    /// Last, so that it outlives everything in it.
+    sandbox: Sandbox,
+}
+
+impl Lab {
+    /// With root, this moves the calling thread to network and mount namespaces of its own.
+    pub fn start(binary: impl Into<PathBuf>) -> Self {
+        let lab = Self::without_crds(binary);
+        lab.install_crds();
+        lab
+    }
+
+    pub fn without_crds(binary: impl Into<PathBuf>) -> Self {
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // Fetching needs the machine's network, which the sandbox shuts out.
+        assets::directory();
+        let sandbox = Sandbox::enter();
+        let control_plane = ControlPlane::start(&sandbox);
+        let api = control_plane.api();
+        api.apply_all(["agent", "lookup"].into_iter().flat_map(rbac));
+        Self { api, control_plane, binary: binary.into(), nodes: Cell::new(0), sandbox }
+    }
+
+    pub fn install_crds(&self) {
+        let files = ["crds/owned.yaml", "crds/platform/platform.yaml"];
+        self.api.install(files.iter().flat_map(|file| objects::read(&repository().join(file))));
+    }
+
+    /// Deletes every object of the product's kinds, so that the lab can be used again.
+    pub fn reset(&self) {
+        self.api.delete_everything();
+        self.nodes.set(0);
+    }
+
+    /// A node on the management network and the fabric. Nodes are numbered from 1 in this order.
+    pub fn node(&self, name: &str) -> Node {
+        self.nodes.set(self.nodes.get() + 1);
+        Node::new(name, self.nodes.get(), self.path("pins"))
+    }
+
+    /// An agent with the real dataplane.
+    pub fn agent<'a>(&'a self, node: &'a Node) -> AgentSetup<'a> {
+        AgentSetup::new(self, &node.name, Some(node))
+    }
+
+    /// An agent with `--dry-run`, which needs no privileges.
+    pub fn dry_run(&self, node: &str) -> AgentSetup<'_> {
+        AgentSetup::new(self, node, None)
+    }
+
+    /// The product's binary, as the cluster's administrator.
+    pub fn serviceroute(&self) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.env("KUBECONFIG", self.control_plane.kubeconfig("admin"));
+        command
+    }
+
+    /// A fresh path that is removed with the lab.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.sandbox.path(name)
+    }
+}
+
+/// The shipped ClusterRole of `agent` or `lookup`, and its binding.
+pub fn rbac(account: &str) -> [objects::Object; 2] {
+    let mut all = objects::read(&repository().join(format!("config/{account}/rbac.yaml")));
+    all.retain(|object| object["kind"] != "ServiceAccount");
+    all.try_into().unwrap()
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}
+
+/// Tries `check` until it gives `Ok`, and panics with its last error after `patience`.
+#[track_caller]
+pub fn within<T, E: Debug>(patience: Duration, mut check: impl FnMut() -> Result<T, E>) -> T {
+    let started = Instant::now();
+    loop {
+        match check() {
+            Ok(value) => return value,
+            Err(error) if started.elapsed() > patience => {
+                panic!("still not so after {patience:?}: {error:#?}")
+            }
+            Err(_) => sleep((started.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)),
+        }
+    }
+}
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+#[track_caller]
+pub fn eventually<T, E: Debug>(check: impl FnMut() -> Result<T, E>) -> T {
+    within(PATIENCE, check)
+}
+
+/// Waits until `look` gives a value that passes `test`.
+#[track_caller]
+pub fn until<T: Debug>(mut look: impl FnMut() -> T, test: impl Fn(&T) -> bool) -> T {
+    eventually(|| {
+        let value = look();
+        if test(&value) { Ok(value) } else { Err(value) }
+    })
+}
+
+#[track_caller]
+pub fn until_eq<T: Debug + PartialEq<U>, U: Debug>(mut look: impl FnMut() -> T, expected: U) {
+    eventually(|| match look() {
+        value if value == expected => Ok(()),
+        value => Err(format!("{value:?} is not {expected:?}")),
+    });
+}

@@ -1,0 +1,169 @@
+//! The controller of node-a, driven by hand against a fake dataplane.
+
+mod fake;
+mod properties;
+
+use jiff::ToSpan;
+use lab::model::{Change, INTERFACES, World};
+use lab::objects::{Object, policy};
+
+use super::*;
+use crate::dataplane::Link;
+use crate::testing::{NOW, Tenant, cell, resolver, update};
+use fake::Fake;
+
+const NODE: &str = "node-a";
+
+struct Rig {
+    controller: Controller,
+    kernel: Fake,
+    /// Everything that the controller has been told.
+    world: World,
+    now: Timestamp,
+    /// What the applier would hold: policies handed out, and those to retry.
+    scheduled: Vec<Key>,
+}
+
+impl Rig {
+    fn start(world: World, mode: Mode) -> Self {
+        let kernel = Fake::default();
+        let named = world.all("VPCAttachment").map(Object::host_interface);
+        kernel.0.lock().interfaces = named.chain(INTERFACES).map(Name::from).collect();
+        let dataplane = Box::new(kernel.clone());
+        let mut controller =
+            Controller::new(NODE, cell([]), mode, dataplane, &mut Registry::default());
+        controller.apply(world.objects().map(|it| update(&Change::Put(it.clone()))), NOW);
+        assert!(kernel.0.lock().operations.is_empty(), "nothing may happen before the sync");
+        controller.start(NOW);
+        Self { controller, kernel, world, now: NOW, scheduled: Vec::new() }
+    }
+
+    fn with(objects: Vec<Object>) -> Self {
+        let mut world = World::default();
+        objects.into_iter().for_each(|object| world.apply(&Change::Put(object)));
+        Self::start(world, Mode::Exact)
+    }
+
+    fn apply(&mut self, changes: &[Change]) {
+        changes.iter().for_each(|change| self.world.apply(change));
+        self.controller.apply(changes.iter().map(update), self.now);
+    }
+
+    fn toggle(&mut self, interface: &str) {
+        let link = Link { index: 0, name: interface.into(), mtu: 1500, running: true };
+        self.controller.apply_link_event(LinkEvent::Changed(link));
+    }
+
+    /// Runs one reconcile, if any is due.
+    fn step(&mut self) -> bool {
+        self.scheduled.extend(std::iter::from_fn(|| self.controller.hand_out()));
+        if self.scheduled.is_empty() {
+            return false;
+        }
+        let policy = self.scheduled.remove(0);
+        if self.controller.reconcile(&policy).is_err() {
+            self.scheduled.push(policy);
+        }
+        true
+    }
+
+    /// Returns what was done to the kernel since the last call.
+    fn drain(&mut self) -> Vec<String> {
+        self.kernel.0.lock().is_failing = false;
+        while self.step() {}
+        std::mem::take(&mut self.kernel.0.lock().operations)
+    }
+}
+
+fn blue() -> (Tenant, Rig) {
+    let blue = Tenant::new("blue", 1);
+    let mut rig = Rig::with([blue.objects(), vec![resolver("a", NODE)]].concat());
+    assert_eq!(rig.drain(), ["install blue/web", "sweep"]);
+    (blue, rig)
+}
+
+#[test]
+fn a_new_consumer_costs_one_operation() {
+    let (blue, mut rig) = blue();
+    let new = blue.web.set("/metadata/name", "new").set("/status/hostInterface", "if0");
+    rig.apply(&[Change::Put(new.clone())]);
+    assert_eq!(rig.drain(), ["install blue/new"]);
+    rig.apply(&[Change::Delete(new)]);
+    assert_eq!(rig.drain(), ["remove blue/new"]);
+}
+
+#[test]
+fn a_policy_in_conflict_loses_its_routes_before_any_reconcile() {
+    let (blue, mut rig) = blue();
+    let rival = blue.policy.set("/metadata/name", "rival");
+    rig.apply(&[Change::Put(rival.clone())]);
+    assert!(rig.kernel.0.lock().routes.is_empty());
+    assert_eq!(rig.drain(), ["remove blue/web"]);
+
+    rig.apply(&[Change::Put(rival.selecting("dns", "other"))]);
+    assert_eq!(rig.drain(), ["install blue/web"]);
+}
+
+#[test]
+fn a_route_passes_between_policies_without_leaving_the_kernel() {
+    let (blue, mut rig) = blue();
+    let heir = blue.policy.clone().set("/metadata/name", "heir");
+    rig.apply(&[Change::Delete(blue.policy), Change::Put(heir)]);
+    assert_eq!(rig.drain(), [""; 0]);
+}
+
+#[test]
+fn a_shared_route_has_the_latest_deadline_of_its_claimants() {
+    let (blue, mut rig) = blue();
+    let until =
+        |name, seconds: i64| policy(name, &blue.endpoint).valid_until(NOW + seconds.seconds());
+    let mut deadline_after = |change| {
+        rig.apply(&[change]);
+        rig.drain();
+        rig.kernel.0.lock().routes.values().next().unwrap().1
+    };
+    deadline_after(Change::Put(until("dns", 90)));
+    assert_eq!(deadline_after(Change::Put(until("short", 30))), Some(NOW + 90.seconds()));
+    assert_eq!(deadline_after(Change::Put(policy("dns", &blue.endpoint))), None);
+    assert_eq!(deadline_after(Change::Delete(blue.policy.clone())), Some(NOW + 30.seconds()));
+}
+
+#[test]
+fn a_retry_never_installs_a_route_that_was_withdrawn_meanwhile() {
+    let (blue, mut rig) = blue();
+    rig.kernel.0.lock().is_failing = true;
+    rig.apply(&[Change::Put(blue.web.set("/status/hostInterface", "if0"))]);
+    rig.step();
+    rig.apply(&[Change::Delete(blue.policy)]);
+    assert_eq!(rig.drain(), [""; 0]);
+}
+
+#[test]
+fn an_edit_goes_ahead_of_a_producers_fan_out() {
+    let tenants: Vec<_> =
+        (1..=200).map(|number| Tenant::new(&format!("t{number}"), number)).collect();
+    let mut rig = Rig::with(tenants.iter().flat_map(Tenant::objects).collect());
+    rig.apply(&[Change::Put(resolver("a", NODE))]);
+    rig.apply(&[Change::Delete(tenants[98].policy.clone())]);
+    assert_eq!(rig.controller.hand_out(), Some(Key::new("t99", "dns")));
+}
+
+#[test]
+fn the_audit_repairs_and_counts_a_route_that_the_kernel_lost() {
+    let (_, mut rig) = blue();
+    rig.kernel.0.lock().routes.clear();
+    assert_eq!(rig.controller.audit(&Key::new("blue", "dns")), 1);
+    assert_eq!(rig.drain(), ["install blue/web"]);
+    assert_eq!(rig.controller.metrics.audit_repairs.get(), 1);
+}
+
+#[test]
+fn a_verdict_near_a_deadline_is_disputable_for_the_clock_skew() {
+    let (blue, mut rig) = blue();
+    rig.apply(&[Change::Put(blue.policy.valid_until(NOW + 60.seconds()))]);
+    let at = |seconds: i64| {
+        rig.controller.disputable_until(&Key::new("blue", "dns"), NOW + seconds.seconds())
+    };
+    let settled = Some(NOW + 65.seconds());
+    assert_eq!([at(54), at(55), at(64), at(65)], [None, settled, settled, None]);
+}

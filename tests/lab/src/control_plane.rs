@@ -1,0 +1,134 @@
+//! etcd and kube-apiserver.
+
+use std::cell::RefCell;
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::sandbox::Sandbox;
+use crate::{Api, Process, Signal, assets, eventually};
+
+/// Each account's token is its short name. `agent` and `lookup` are the shipped service accounts.
+const ACCOUNTS: &str = "\
+admin,admin,1,system:masters
+agent,system:serviceaccount:serviceroute-system:serviceroute,2
+lookup,system:serviceaccount:serviceroute-system:serviceroute-lookup,3
+";
+
+/// Only the lookup account is audited, which keeps the log out of the benchmarks' way.
+const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+rules:
+  - level: Metadata
+    users: ['system:serviceaccount:serviceroute-system:serviceroute-lookup']
+";
+
+pub struct ControlPlane {
+    pub address: SocketAddr,
+    directory: PathBuf,
+    etcd_url: String,
+    server: RefCell<Option<Process>>,
+    _etcd: Process,
+}
+
+impl ControlPlane {
+    pub(crate) fn start(sandbox: &Sandbox) -> Self {
+        let directory = sandbox.path("control-plane");
+        fs::create_dir(&directory).unwrap();
+        fs::write(directory.join("tokens.csv"), ACCOUNTS).unwrap();
+        fs::write(directory.join("audit.yaml"), AUDIT_POLICY).unwrap();
+        let [client, peer, secure] = sandbox.free_ports();
+        let [etcd_url, peer_url] = [client, peer].map(|port| format!("http://127.0.0.1:{port}"));
+        let etcd = Process::spawn(
+            Command::new(assets::program("etcd"))
+                .current_dir(&directory)
+                .args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url])
+                .args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url])
+                .arg(format!("--initial-cluster=default={peer_url}"))
+                .arg("--quota-backend-bytes=8000000000"),
+            directory.join("etcd.log"),
+        );
+        let address = (sandbox.address, secure).into();
+        let this = Self { address, directory, etcd_url, server: RefCell::new(None), _etcd: etcd };
+        this.restart();
+        this
+    }
+
+    /// Starts a new API server on the same data. It cannot resume a watch that has fallen behind.
+    pub fn restart(&self) {
+        self.kill();
+        let mut command = Command::new(assets::program("kube-apiserver"));
+        command.current_dir(&self.directory).args([
+            &format!("--etcd-servers={}", self.etcd_url),
+            &format!("--bind-address={}", self.address.ip()),
+            &format!("--secure-port={}", self.address.port()),
+            // Never used, but the server insists on one that is not loopback.
+            "--advertise-address=192.0.2.1",
+            "--endpoint-reconciler-type=none",
+            "--cert-dir=.",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--service-account-issuer=https://lab.invalid",
+            "--service-account-key-file=apiserver.key",
+            "--service-account-signing-key-file=apiserver.key",
+            "--disable-admission-plugins=ServiceAccount",
+            "--audit-policy-file=audit.yaml",
+            "--audit-log-path=audit.log",
+        ]);
+        let mut server = Process::spawn(&mut command, self.directory.join("kube-apiserver.log"));
+        let api = self.api();
+        eventually(|| {
+            assert_eq!(server.exit_status(), None, "the API server ended");
+            api.request("GET", "/readyz", None)
+        });
+        self.server.replace(Some(server));
+    }
+
+    pub fn kill(&self) {
+        self.server.take();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.server.borrow().as_ref().unwrap().signal(signal);
+    }
+
+    pub fn api(&self) -> Api {
+        Api::new(self.address)
+    }
+
+    /// For `admin`, `agent` or `lookup`.
+    pub fn kubeconfig(&self, account: &str) -> PathBuf {
+        self.kubeconfig_with(self.address, json!({"token": account}))
+    }
+
+    /// For reaching the server through another port, or with other credentials.
+    pub fn kubeconfig_with(&self, server: SocketAddr, user: Value) -> PathBuf {
+        let cluster = json!({
+            "server": format!("https://{server}"),
+            "certificate-authority": self.directory.join("apiserver.crt"),
+            "tls-server-name": "kubernetes",
+        });
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": "lab", "user": user}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+            "current-context": "lab",
+        });
+        let path = self.directory.join(format!("kubeconfig-{}", fastrand::u64(..)));
+        fs::write(&path, config.to_string()).unwrap();
+        path
+    }
+
+    /// The audit log: an event for each stage of each request by the `lookup` account.
+    pub fn audit(&self) -> Vec<Value> {
+        let log = fs::read_to_string(self.directory.join("audit.log")).unwrap_or_default();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+}

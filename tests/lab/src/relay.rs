@@ -1,0 +1,86 @@
+//! A TCP relay in front of the API server, for the faults of a network between them.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use crate::Background;
+
+pub struct Relay {
+    pub address: SocketAddr,
+    faults: Arc<Faults>,
+    _listener: Background,
+}
+
+#[derive(Default)]
+struct Faults {
+    accepted: AtomicUsize,
+    /// Connections numbered below this stay open and carry nothing.
+    silent_below: AtomicUsize,
+    /// Unless 0, a connection is closed once it has carried more than this toward its client.
+    byte_limit: AtomicUsize,
+    cuts: AtomicUsize,
+}
+
+impl Relay {
+    pub fn to(server: SocketAddr) -> Self {
+        let listener = TcpListener::bind((server.ip(), 0)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let (address, faults) = (listener.local_addr().unwrap(), Arc::new(Faults::default()));
+        let shared = faults.clone();
+        let listener = Background::spawn(move |is_running| {
+            while is_running() {
+                let Ok((client, _)) = listener.accept() else {
+                    thread::sleep(Duration::from_millis(5));
+                    continue;
+                };
+                let Ok(server) = TcpStream::connect(server) else { continue };
+                let number = shared.accepted.fetch_add(1, SeqCst);
+                for (from, to) in [(&client, &server), (&server, &client)] {
+                    let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                    let faults = shared.clone();
+                    thread::spawn(move || faults.copy(number, from, to));
+                }
+            }
+        });
+        Self { address, faults, _listener: listener }
+    }
+
+    /// The connections that are open now never carry another byte. New ones work.
+    pub fn silence(&self) {
+        self.faults.silent_below.store(self.faults.accepted.load(SeqCst), SeqCst);
+    }
+
+    /// Closes every connection that carries more than this many bytes. 0 lifts the limit.
+    pub fn cut_after(&self, bytes: usize) {
+        self.faults.byte_limit.store(bytes, SeqCst);
+    }
+
+    pub fn cuts(&self) -> usize {
+        self.faults.cuts.load(SeqCst)
+    }
+}
+
+impl Faults {
+    fn copy(&self, number: usize, mut from: TcpStream, mut to: TcpStream) {
+        let is_silent = || number < self.silent_below.load(SeqCst);
+        let (mut buffer, mut total) = ([0; 16 * 1024], 0);
+        to.set_nodelay(true).unwrap();
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            total += length;
+            if (1..total).contains(&self.byte_limit.load(SeqCst)) {
+                self.cuts.fetch_add(1, SeqCst);
+                break;
+            }
+            if !is_silent() && to.write_all(&buffer[..length]).is_err() {
+                break;
+            }
+        }
+        if !is_silent() {
+            let _ = to.shutdown(Shutdown::Both);
+        }
+    }
+}

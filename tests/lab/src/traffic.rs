@@ -1,0 +1,76 @@
+//! Steady queries in the background, to show that a change loses none.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::dns::{self, Answer, WHOAMI};
+use crate::{Background, PATIENCE, Workload};
+
+/// Each query waits this long, so a slow machine is not taken for a lost packet.
+const LOST_AFTER: Duration = Duration::from_secs(5);
+
+pub struct Traffic {
+    /// Who answered each query, or why nobody did.
+    results: Arc<Mutex<Vec<Result<String, String>>>>,
+    sender: Background,
+}
+
+impl Traffic {
+    /// From one socket.
+    pub fn udp(consumer: &Workload, server: SocketAddr) -> Self {
+        let socket = consumer.udp(0, server);
+        Self::start(move || dns::ask(&socket, WHOAMI, LOST_AFTER))
+    }
+
+    /// Over one connection.
+    pub fn tcp(consumer: &Workload, server: SocketAddr) -> Self {
+        let mut stream = consumer.connect(server, PATIENCE).unwrap();
+        Self::start(move || dns::ask_over(&mut stream))
+    }
+
+    fn start(mut ask: impl FnMut() -> std::io::Result<Answer> + Send + 'static) -> Self {
+        let results = Arc::new(Mutex::new(Vec::new()));
+        let shared = results.clone();
+        let sender = Background::spawn(move |is_running| {
+            while is_running() {
+                let result = ask().map(|answer| answer.producer).map_err(|error| error.to_string());
+                shared.lock().unwrap().push(result);
+                sleep(Duration::from_millis(2));
+            }
+        });
+        let traffic = Self { results, sender };
+        traffic.next(5);
+        traffic
+    }
+
+    /// Waits for so many more queries, and returns who answered them, sorted and once each.
+    #[track_caller]
+    pub fn next(&self, count: usize) -> Vec<String> {
+        let length = || self.results.lock().unwrap().len();
+        // The one under way may have been sent before this call.
+        let start = length() + 1;
+        crate::until(length, |&length| length >= start + count);
+        let mut producers: Vec<_> =
+            self.results.lock().unwrap()[start..].iter().flatten().cloned().collect();
+        producers.sort();
+        producers.dedup();
+        producers
+    }
+
+    #[track_caller]
+    pub fn assert_none_lost(self) {
+        self.next(5);
+        self.sender.finish();
+        let results = self.results.lock().unwrap();
+        let lost: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
+        assert!(
+            lost.is_empty(),
+            "{} of {} queries were lost: {:?}",
+            lost.len(),
+            results.len(),
+            lost[0]
+        );
+    }
+}

@@ -1,0 +1,45 @@
+//! Whole Ethernet frames on one of the lab's interfaces.
+
+use std::io::Read;
+
+use nix::libc::{AF_PACKET, ETH_P_ALL, sockaddr_ll};
+use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
+
+use crate::{Netns, PATIENCE};
+
+pub struct Wire(Socket);
+
+impl Wire {
+    pub fn open(netns: &Netns, interface: &str) -> Self {
+        let (socket, index) = netns.enter(|| {
+            (Socket::new(Domain::PACKET, Type::RAW, None), nix::net::if_::if_nametoindex(interface))
+        });
+        let mut storage = SockAddrStorage::zeroed();
+        // SAFETY: the storage is zeroed, and large enough for an address of any family.
+        let link = unsafe { storage.view_as::<sockaddr_ll>() };
+        link.sll_family = AF_PACKET as u16;
+        link.sll_protocol = (ETH_P_ALL as u16).to_be();
+        link.sll_ifindex = index.unwrap() as i32;
+        // SAFETY: the storage holds a sockaddr_ll, as its family says.
+        let address = unsafe { SockAddr::new(storage, size_of::<sockaddr_ll>() as u32) };
+        let socket = socket.unwrap();
+        socket.bind(&address).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self(socket)
+    }
+
+    pub fn send(&self, frame: &[u8]) {
+        self.0.send(frame).unwrap();
+    }
+
+    /// The next frame, in either direction, that `is_wanted`.
+    pub fn capture(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<u8> {
+        let mut buffer = vec![0; 65_536];
+        loop {
+            let length = (&self.0).read(&mut buffer).expect("no such frame came");
+            if is_wanted(&buffer[..length]) {
+                return buffer[..length].into();
+            }
+        }
+    }
+}

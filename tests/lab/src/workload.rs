@@ -1,0 +1,112 @@
+//! A workload: a network namespace behind one of a node's interfaces.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::time::Duration;
+
+use crate::objects::Attachment;
+use crate::{Background, Netns, tap};
+
+const GATEWAY_MAC: &str = "ee:ee:ee:ee:ee:ee";
+
+pub struct Workload {
+    pub netns: Netns,
+    /// The node's end of its link.
+    pub interface: String,
+    node: Netns,
+    _cable: Option<Background>,
+}
+
+impl Workload {
+    pub(crate) fn on_veth(node: &Netns, attachment: &Attachment) -> Self {
+        let (netns, interface) = (Netns::create(), attachment.host_interface());
+        node.ip(&format!(
+            "link add {interface} address {GATEWAY_MAC} up type veth peer eth0 netns {}",
+            netns.path()
+        ));
+        Self::configure(node, netns, attachment, None)
+    }
+
+    pub(crate) fn on_tap(node: &Netns, attachment: &Attachment) -> Self {
+        let (netns, interface) = (Netns::create(), attachment.host_interface());
+        let cable =
+            tap::join([node.enter(|| tap::open(interface)), netns.enter(|| tap::open("eth0"))]);
+        node.ip(&format!("link set {interface} address {GATEWAY_MAC} up"));
+        Self::configure(node, netns, attachment, Some(cable))
+    }
+
+    /// The workload knows its gateway's MAC, and the node is told nothing about the workload.
+    fn configure(
+        node: &Netns,
+        netns: Netns,
+        attachment: &Attachment,
+        cable: Option<Background>,
+    ) -> Self {
+        let addresses: String =
+            attachment.addresses().map(|cidr| add_address(cidr, "eth0")).collect();
+        netns.ip(&format!(
+            "link set lo up
+            link set eth0 up
+            {addresses}
+            neighbour add fe80::1 lladdr {GATEWAY_MAC} dev eth0
+            neighbour add 169.254.1.1 lladdr {GATEWAY_MAC} dev eth0
+            route add default via fe80::1 dev eth0
+            route add default via 169.254.1.1 dev eth0 onlink"
+        ));
+        Self {
+            netns,
+            interface: attachment.host_interface().into(),
+            node: node.clone(),
+            _cable: cable,
+        }
+    }
+
+    /// Makes it a producer for a service address, with a link that has finished coming up.
+    pub fn accept(&self, service: IpAddr) {
+        self.netns.ip(&add_address(&service.to_string(), "lo"));
+        let interface = &self.interface;
+        self.node
+            .ip(&(add_address("fe80::1/64", interface) + &add_address("169.254.1.1", interface)));
+    }
+
+    pub fn disable_offloads(&self) {
+        self.netns.disable_offloads("eth0");
+        self.node.disable_offloads(&self.interface);
+    }
+
+    /// A socket that is connected, so that only packets from `server` reach it. Port 0 picks one.
+    pub fn udp(&self, port: u16, server: SocketAddr) -> UdpSocket {
+        let any = if server.is_ipv4() { "0.0.0.0" } else { "::" };
+        let socket = self.netns.enter(|| UdpSocket::bind((any, port))).unwrap();
+        socket.connect(server).unwrap();
+        socket
+    }
+
+    pub fn bind(&self, address: SocketAddr) -> UdpSocket {
+        let socket = self.netns.enter(|| UdpSocket::bind(address)).unwrap();
+        socket.set_read_timeout(Some(crate::PATIENCE)).unwrap();
+        socket
+    }
+
+    pub fn listen(&self, address: SocketAddr) -> TcpListener {
+        self.netns.enter(|| TcpListener::bind(address)).unwrap()
+    }
+
+    pub fn connect(&self, server: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
+        let stream = self.netns.enter(|| TcpStream::connect_timeout(&server, patience))?;
+        stream.set_read_timeout(Some(patience))?;
+        stream.set_write_timeout(Some(patience))?;
+        stream.set_nodelay(true)?;
+        Ok(stream)
+    }
+
+    /// Deletes its interface before returning, which dropping it does not.
+    pub fn unplug(&self) {
+        self.node.ip(&format!("link delete {}", self.interface));
+    }
+}
+
+fn add_address(address: &str, interface: &str) -> String {
+    let at_once = if address.contains(':') { "nodad" } else { "" };
+    format!("address replace {address} dev {interface} {at_once}\n")
+}
