@@ -7,6 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 /// How far apart two nodes' clocks may be.
 pub const MAX_SKEW: SignedDuration = SignedDuration::from_secs(5);
 
+/// The longest duration that a setting may have, which keeps every sum of times in range.
+pub const YEAR: Duration = Duration::from_hours(366 * 24);
+
 pub trait Shift {
     fn plus(self, duration: SignedDuration) -> Timestamp;
     fn minus(self, duration: SignedDuration) -> Timestamp;

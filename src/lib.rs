@@ -1,7 +1,7 @@
 //! Private routes from workloads in isolated VPCs to shared services.
 //!
 //! This is the library behind the `serviceroute` command. It offers the planner, through
-//! [`Snapshot`]. These are the resources that a plan is made from:
+//! [`Snapshot`], and address and pod [`lookup`]s. These are the resources that a plan is made from:
 //!
 //! ```text
 //!                      ServiceRoutePolicy ---- consumerVPCRef ---> VPC
@@ -43,8 +43,10 @@ mod dataplane;
 mod health;
 mod index;
 mod key;
+pub mod lookup;
 mod manifest;
 mod plan;
+mod replay;
 mod requeue;
 mod selector;
 mod server;
@@ -63,3 +65,5 @@ pub use plan::{
     Installation, Packets, Plan, PlannedProducer, PlannedRoute, PolicyPlan, Reason, RouteKind,
     Unserved, UnservedReason,
 };
+#[doc(hidden)]
+pub use replay::Replay;

@@ -219,6 +219,10 @@ impl<T: Ord + Clone> SelectorIndex<T> {
         anchors.flat_map(|anchor| self.anchored.get(&anchor)).chain(&self.unanchored)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.unanchored.is_empty() && self.anchored.keys().next().is_none()
+    }
+
     fn crowd(&self, anchors: &[Anchor]) -> usize {
         anchors.iter().map(|anchor| self.anchored.get(anchor).len()).sum()
     }

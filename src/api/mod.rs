@@ -99,7 +99,15 @@ pub struct Metadata {
     pub generation: i64,
     pub labels: BTreeMap<Name, Name>,
     pub creation_timestamp: Option<Time>,
+    pub owner_references: Vec<Owner>,
     deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+pub struct Owner {
+    pub kind: Name,
+    pub name: Name,
+    pub controller: Option<bool>,
 }
 
 impl Metadata {

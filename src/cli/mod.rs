@@ -4,6 +4,8 @@ mod cleanup;
 mod crds;
 mod diff;
 mod explain;
+mod lookup;
+mod lookup_server;
 mod mermaid;
 mod options;
 mod output;
@@ -16,6 +18,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
 
 use output::{BAD, print};
@@ -52,6 +55,10 @@ enum Command {
     Routes(routes::Args),
     /// Remove everything that the agent left on this node
     Cleanup(cleanup::Args),
+    /// Say which workload and service an address or a pod belongs to
+    Lookup(lookup::Args),
+    /// Serve lookups over HTTP, without ever waiting on the API server
+    LookupServer(lookup_server::Args),
     /// Print a completion script
     Completions {
         /// The shell to complete for
@@ -80,7 +87,12 @@ pub fn main() -> ExitCode {
         if is_plugin { Cli::command().bin_name("kubectl serviceroute") } else { Cli::command() };
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let mut runtime = match cli.command {
+        // A second thread answers while the first decodes a long list.
+        Command::LookupServer(_) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = runtime.worker_threads(2).enable_all().build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(dispatch(cli));
         runtime.shutdown_background();
@@ -99,6 +111,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(Cli { command, cluster }: Cli) -> anyhow::Result<Answer> {
     match &command {
         Command::Run(args) => start_logging(args.log_format, "info"),
+        Command::LookupServer(args) => start_logging(args.log_format, "info"),
         _ => start_logging(LogFormat::Text, "warn"),
     }
     match command {
@@ -110,6 +123,8 @@ async fn dispatch(Cli { command, cluster }: Cli) -> anyhow::Result<Answer> {
         Command::Wait(args) => wait::run(args, &cluster).await,
         Command::Routes(args) => routes::run(args).await,
         Command::Cleanup(args) => cleanup::run(args).await,
+        Command::Lookup(args) => lookup::run(args, &cluster).await,
+        Command::LookupServer(args) => lookup_server::run(args, &cluster).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "serviceroute", &mut script);

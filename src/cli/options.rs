@@ -10,6 +10,7 @@ use kube::{Client, Config};
 
 use crate::api::Time;
 use crate::cell::DEFAULT_BGP_NAMESPACE;
+use crate::clock::YEAR;
 use crate::key::is_namespace;
 use crate::{Key, Snapshot};
 
@@ -129,10 +130,8 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
         .ok_or("expected a namespace in lower-case letters, digits and '-'")
 }
 
-/// At most a year, which keeps every sum of times in range.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration =
-        humantime::parse_duration(text).ok().filter(|it| it.as_secs() <= 366 * 24 * 3600);
+    let duration = humantime::parse_duration(text).ok().filter(|it| *it <= YEAR);
     duration.ok_or("expected a duration of at most a year, such as 30s, 5m or 1h30m")
 }
 

@@ -234,7 +234,7 @@ impl Controller {
             let Some((interface, is_ready)) = placement else { continue };
             self.name_interface(edit, &interface, key);
             // Its coming or going starts or ends another attachment's sharing of the interface.
-            if is_ready && self.ready_on(&interface).any(|other| other != key) {
+            if is_ready && self.ready_on(&interface).filter(|&other| other != key).count() == 1 {
                 self.requeue_routes_through(vec![Via::Interface(interface)], at);
             }
         }

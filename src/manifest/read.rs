@@ -68,8 +68,10 @@ fn open_list(mut document: Value) -> Vec<Value> {
     else {
         return vec![document];
     };
-    let Some(Value::Array(mut items)) = document.get_mut("items").map(Value::take) else {
-        return Vec::new();
+    let mut items = match document.get_mut("items") {
+        Some(Value::Array(items)) => std::mem::take(items),
+        Some(Value::Null) => Vec::new(),
+        _ => return vec![document],
     };
     for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| !item_kind.is_empty())
     {

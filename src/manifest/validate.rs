@@ -29,6 +29,9 @@ pub fn accept(mut document: Value, default_namespace: &str) -> Result<Option<Acc
             if name.is_empty() { "a document".into() } else { format!("object {name:?}") };
         return Err(format!("{subject} has no kind; is this a Kubernetes manifest?"));
     };
+    if written == "List" {
+        return Err("a List has no array named items".into());
+    }
     let Some(kind) = Kind::iter().find(|kind| written.eq_ignore_ascii_case(kind.into())) else {
         return Ok(None);
     };

@@ -153,7 +153,7 @@ fn the_digest_never_changes() {
     let cell =
         cell(&[Tenant::new("blue", 1).objects(), sids(), vec![resolver("b", "node-b")]].concat());
     let routes = Planner::new(&cell, NOW).outcome(cell.policies().iter().next().unwrap()).routes;
-    assert_eq!(digest(&routes), "DIGEST");
+    assert_eq!(digest(&routes), "df023f9d2d0404dce483081726da324a60c227f11e0e0caa2f34d1c89b2f097f");
 }
 
 #[test]

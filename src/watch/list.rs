@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::api::{ApiResource, DynamicObject, GetParams, ListParams};
 use kube::core::Request;
 use kube::{Client, Resource};
 use serde::Deserialize;
@@ -23,6 +23,7 @@ pub struct Collection {
     resource: ApiResource,
     namespace: Option<String>,
     fields: Option<String>,
+    sample: Option<u32>,
 }
 
 /// What identifies an object and its version, read without decoding the rest.
@@ -78,7 +79,7 @@ impl<'a> Head<'a> {
 
 impl Collection {
     pub fn new(resource: ApiResource) -> Self {
-        Self { resource, namespace: None, fields: None }
+        Self { resource, namespace: None, fields: None, sample: None }
     }
 
     pub fn in_namespace(self, namespace: &str) -> Self {
@@ -88,6 +89,11 @@ impl Collection {
     /// Narrows lists, but not watches, by a field selector.
     pub fn with_fields(self, selector: String) -> Self {
         Self { fields: Some(selector), ..self }
+    }
+
+    /// Ends lists after one page of this many objects.
+    pub fn sample(self, size: u32) -> Self {
+        Self { sample: Some(size), ..self }
     }
 
     pub fn kind(&self) -> &str {
@@ -102,6 +108,14 @@ impl Collection {
         Request::new(self.path())
     }
 
+    /// One object's JSON, if it exists.
+    pub async fn get(&self, client: &Client, name: &str) -> Result<Option<String>, Failure> {
+        match fetch(client, self.requests().get(name, &GetParams::default())?).await {
+            Err(Failure::NotServed) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
     /// Shows each object's JSON to `visit`, and returns the version to watch from.
     pub async fn list(
         &self,
@@ -110,20 +124,23 @@ impl Collection {
     ) -> Result<String, Failure> {
         let mut params = ListParams {
             field_selector: self.fields.clone(),
-            ..ListParams::default().limit(PAGE_SIZE)
+            ..ListParams::default().limit(self.sample.unwrap_or(PAGE_SIZE))
         };
         loop {
-            let text =
-                timeout(PAGE_DEADLINE, client.request_text(self.requests().list(&params)?)).await;
-            let text = text.map_err(|_| Failure::Silent(PAGE_DEADLINE))??;
+            let text = fetch(client, self.requests().list(&params)?).await?;
             let page: Page<'_> = serde_json::from_str(&text).map_err(Failure::transport)?;
             for item in page.items.into_iter().flatten() {
                 visit(Head::of(item.get())?, item.get());
             }
-            if page.metadata.next_page.is_empty() {
+            if page.metadata.next_page.is_empty() || self.sample.is_some() {
                 return Ok(page.metadata.resource_version.into());
             }
             params.continue_token = Some(page.metadata.next_page);
         }
     }
+}
+
+async fn fetch(client: &Client, request: http::Request<Vec<u8>>) -> Result<String, Failure> {
+    let text = timeout(PAGE_DEADLINE, client.request_text(request)).await;
+    Ok(text.map_err(|_| Failure::Silent(PAGE_DEADLINE))??)
 }

@@ -209,7 +209,8 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
     }
 }
 
-fn change<T>(
+/// Decodes one object, and logs it by name if that fails.
+pub fn change<T>(
     collection: &Collection,
     decode: impl Fn(&Key, &str) -> Result<T, String>,
     key: Key,

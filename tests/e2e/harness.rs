@@ -35,6 +35,7 @@ pub enum Need {
     Program(&'static str),
     /// A Kubernetes program that the envtest release lacks.
     Kubernetes(&'static str),
+    Cni(&'static str),
 }
 
 impl Need {
@@ -50,6 +51,9 @@ impl Need {
             }
             Self::Kubernetes(name) if !assets::program(name).exists() => {
                 Some(format!("needs {name} beside kube-apiserver"))
+            }
+            Self::Cni(name) if crate::cluster::cni_plugin(name).is_none() => {
+                Some(format!("needs the CNI plugin {name}"))
             }
             _ => None,
         }

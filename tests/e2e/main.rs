@@ -2,8 +2,14 @@
 
 mod harness;
 
+mod cluster;
+mod commands;
+mod faults;
+mod fuzz;
 mod isolation;
 mod local;
+mod lookup;
+mod monitoring;
 mod remote;
 mod resources;
 mod restart;
@@ -13,7 +19,14 @@ mod withdrawal;
 
 fn main() -> std::process::ExitCode {
     harness::run([
+        // The slowest come first, so that they overlap the rest.
+        cluster::scenarios(),
+        faults::scenarios(),
+        lookup::scenarios(),
         resources::scenarios(),
+        commands::scenarios(),
+        monitoring::scenarios(),
+        fuzz::scenarios(),
         status::scenarios(),
         local::scenarios(),
         remote::scenarios(),

@@ -1,7 +1,5 @@
 //! Spread endpoints: probes, reports, draining and failing over.
 
-use std::net::{SocketAddr, TcpListener};
-
 use jiff::{Timestamp, ToSpan};
 use lab::objects::{self, API_VERSION, Object};
 use lab::{
@@ -26,22 +24,9 @@ fn spread(lab: &Lab, family: Family) -> Tenant {
     lab.tenant_with("blue", 1, family, |endpoint| endpoint.spread(HEALTH_PORT))
 }
 
-/// The check passes for as long as this lives.
-fn pass_check(producer: &Instance) -> Background {
-    let listener: TcpListener = producer.listen(SocketAddr::from(([0; 16], HEALTH_PORT)));
-    socket2::SockRef::from(&listener)
-        .set_read_timeout(Some(std::time::Duration::from_millis(20)))
-        .unwrap();
-    Background::spawn(move |is_running| {
-        while is_running() {
-            drop(listener.accept());
-        }
-    })
-}
-
 fn healthy(lab: &Lab, node: &Node, name: &str, tenant: &Tenant) -> (Instance, Background) {
     let producer = lab.resolver(node, name, &[tenant]);
-    let check = pass_check(&producer);
+    let check = producer.pass_check(HEALTH_PORT);
     (producer, check)
 }
 
@@ -123,7 +108,7 @@ fn consumers_fail_over_to_another_node_and_back(lab: &Lab) {
     assert_eq!(web.ask(blue.frontend).producer, "far");
     assert_eq!(agents[0].metric(r#"serviceroute_producers{state="Unhealthy"}"#), 1.0);
 
-    let _near_check = pass_check(&near);
+    let _near_check = near.pass_check(HEALTH_PORT);
     wait_for_producers(&agents[0], &[("near", false)]);
     agents[1].wait_for_routes(0);
     assert_eq!(web.ask(blue.frontend).producer, "near");

@@ -6,7 +6,7 @@ use super::interfaces::Interfaces;
 use super::layout::{GUARD_DIALLED, GUARD_SERVED, Guard, Member, REMOTE_HOP, Route, RouteKey};
 use crate::api::Protocol;
 use crate::dataplane::NotInstalled;
-use crate::plan::{Path, Peer, Reach};
+use crate::plan::{Path, Peer, Producer, Reach};
 
 pub const TCP: u8 = 6;
 const UDP: u8 = 17;
@@ -56,7 +56,7 @@ pub fn encode(
     }
 
     let mut absence = None;
-    let (draining, active): (Vec<_>, Vec<_>) =
+    let (draining, active): (Vec<&Producer>, Vec<&Producer>) =
         path.producers.iter().partition(|producer| producer.draining);
     for producer in active.into_iter().chain(draining) {
         let hop = match hop_of(&producer.peer) {
@@ -119,4 +119,28 @@ fn grant(path: &Path) -> u64 {
 fn hash(parts: &[&[u8]]) -> u64 {
     let digest = Sha256::digest(parts.join(&0));
     u64::from_be_bytes(std::array::from_fn(|index| digest[index]))
+}
+
+/// Nodes of consecutive releases must work out the same grant.
+#[cfg(test)]
+#[test]
+fn the_grant_never_changes() {
+    use crate::plan::Target;
+    let peer =
+        |uid: &str| Peer { key: crate::Key::new("any", "any"), uid: uid.into(), interface: None };
+    let service = "fd70::1".parse().unwrap();
+    let path = Path {
+        node: "any".into(),
+        consumer: peer("consumer"),
+        target: Target { address: "fd53::53".parse().unwrap(), protocol: Protocol::Udp, port: 53 },
+        service,
+        producers: vec![Producer {
+            peer: peer("producer"),
+            draining: false,
+            next_hop: service,
+            owns_service: true,
+        }],
+        reach: Reach::Local,
+    };
+    assert_eq!(grant(&path), REMOTE_HOP | 0x1c4d_308b_484b);
 }

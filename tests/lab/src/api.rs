@@ -26,8 +26,15 @@ pub struct Refusal {
     pub message: String,
 }
 
+/// The provider that kube brings, which saves compiling a second one.
+#[allow(deprecated)]
+pub(crate) fn choose_cryptography() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 impl Api {
     pub(crate) fn new(server: SocketAddr) -> Self {
+        choose_cryptography();
         let config = ureq::Agent::config_builder()
             .tls_config(TlsConfig::builder().disable_verification(true).build())
             .http_status_as_error(false)

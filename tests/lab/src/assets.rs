@@ -73,7 +73,7 @@ fn fetch_envtest(into: &Path) {
 }
 
 fn download(url: &str) -> Vec<u8> {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::api::choose_cryptography();
     let body = ureq::get(url).call().and_then(|it| it.into_body().into_with_config().read_to_vec());
     body.unwrap_or_else(|error| {
         panic!("cannot fetch {url}: {error}; install micromamba, or set KUBEBUILDER_ASSETS")

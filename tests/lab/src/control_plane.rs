@@ -32,7 +32,7 @@ pub struct ControlPlane {
     directory: PathBuf,
     etcd_url: String,
     server: RefCell<Option<Process>>,
-    _etcd: Process,
+    etcd: Process,
 }
 
 impl ControlPlane {
@@ -53,7 +53,7 @@ impl ControlPlane {
             directory.join("etcd.log"),
         );
         let address = (sandbox.address, secure).into();
-        let this = Self { address, directory, etcd_url, server: RefCell::new(None), _etcd: etcd };
+        let this = Self { address, directory, etcd_url, server: RefCell::new(None), etcd };
         this.restart();
         this
     }
@@ -95,6 +95,10 @@ impl ControlPlane {
 
     pub fn signal(&self, signal: Signal) {
         self.server.borrow().as_ref().unwrap().signal(signal);
+    }
+
+    pub fn signal_etcd(&self, signal: Signal) {
+        self.etcd.signal(signal);
     }
 
     pub fn api(&self) -> Api {

@@ -24,6 +24,7 @@ mod tenant;
 mod traffic;
 mod wire;
 mod workload;
+pub mod workloads;
 
 use std::cell::Cell;
 use std::fmt::Debug;
@@ -38,7 +39,7 @@ pub use control_plane::ControlPlane;
 pub use http::{Http, Metrics};
 pub use netns::Netns;
 pub use node::Node;
-pub use process::{Background, Process, Signal, run};
+pub use process::{Background, Janitor, Process, Signal, process_status, run};
 pub use relay::Relay;
 pub use sandbox::can_isolate;
 pub use tenant::{Family, Instance, Tenant, resolvers_vpc};
@@ -61,6 +62,11 @@ pub struct Lab {
     sandbox: Sandbox,
 }
 
+pub struct LookupServer {
+    pub process: Process,
+    pub http: Http,
+}
+
 impl Lab {
     /// With root, this moves the calling thread to network and mount namespaces of its own.
     pub fn start(binary: impl Into<PathBuf>) -> Self {
@@ -70,7 +76,6 @@ impl Lab {
     }
 
     pub fn without_crds(binary: impl Into<PathBuf>) -> Self {
-        let _ = rustls::crypto::ring::default_provider().install_default();
         // Fetching needs the machine's network, which the sandbox shuts out.
         assets::directory();
         let sandbox = Sandbox::enter();
@@ -105,6 +110,18 @@ impl Lab {
     /// An agent with `--dry-run`, which needs no privileges.
     pub fn dry_run(&self, node: &str) -> AgentSetup<'_> {
         AgentSetup::new(self, node, None)
+    }
+
+    /// Returns once it listens.
+    pub fn lookup_server(&self, kubeconfig: PathBuf, flags: &[&str]) -> LookupServer {
+        let mut command = self.serviceroute();
+        command.args(["lookup-server", "--listen=127.0.0.1:0", "--log-format=json"]).args(flags);
+        let mut process =
+            Process::spawn(command.env("KUBECONFIG", kubeconfig), self.path("lookup.log"));
+        LookupServer {
+            http: Http::new(process.wait_for_start()["listen"].as_str().unwrap()),
+            process,
+        }
     }
 
     /// The product's binary, as the cluster's administrator.

@@ -1,5 +1,6 @@
 //! Child processes and threads that end when they are dropped.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -70,12 +71,16 @@ impl Process {
         })
     }
 
-    /// A number from `/proc/<pid>/status`, such as `VmHWM` in KiB or `Threads`.
     pub fn status(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        line.and_then(|line| line.split_whitespace().next()?.parse().ok()).unwrap()
+        process_status(self.id(), field)
     }
+}
+
+/// A number from `/proc/<id>/status`, such as `VmHWM` in KiB or `Threads`.
+pub fn process_status(id: u32, field: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    line.and_then(|line| line.split_whitespace().next()?.parse().ok()).unwrap()
 }
 
 impl Drop for Process {
@@ -88,6 +93,31 @@ impl Drop for Process {
             tail.reverse();
             eprintln!("--- the end of {:?}\n{}", self.log.file_name().unwrap(), tail.join("\n"));
         }
+    }
+}
+
+/// Runs a shell script when it is dropped or this process ends, however that happens.
+pub struct Janitor(Child);
+
+impl Janitor {
+    /// The script has the argument as `$0`.
+    pub fn new(script: &str, argument: impl AsRef<OsStr>) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("read _; {script}")]).arg(argument).process_group(0);
+        Self(
+            shell
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
+    }
+}
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
     }
 }
 

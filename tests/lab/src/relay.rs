@@ -2,8 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -17,7 +17,8 @@ pub struct Relay {
 
 #[derive(Default)]
 struct Faults {
-    accepted: AtomicUsize,
+    /// Holding them keeps a silenced connection open.
+    clients: Mutex<Vec<TcpStream>>,
     /// Connections numbered below this stay open and carry nothing.
     silent_below: AtomicUsize,
     /// Unless 0, a connection is closed once it has carried more than this toward its client.
@@ -38,7 +39,9 @@ impl Relay {
                     continue;
                 };
                 let Ok(server) = TcpStream::connect(server) else { continue };
-                let number = shared.accepted.fetch_add(1, SeqCst);
+                let mut clients = shared.clients.lock().unwrap();
+                let number = clients.len();
+                clients.push(client.try_clone().unwrap());
                 for (from, to) in [(&client, &server), (&server, &client)] {
                     let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
                     let faults = shared.clone();
@@ -51,7 +54,14 @@ impl Relay {
 
     /// The connections that are open now never carry another byte. New ones work.
     pub fn silence(&self) {
-        self.faults.silent_below.store(self.faults.accepted.load(SeqCst), SeqCst);
+        self.faults.silent_below.store(self.faults.clients.lock().unwrap().len(), SeqCst);
+    }
+
+    /// Closes the connections that are open now.
+    pub fn hang_up(&self) {
+        for client in self.faults.clients.lock().unwrap().iter() {
+            let _ = client.shutdown(Shutdown::Both);
+        }
     }
 
     /// Closes every connection that carries more than this many bytes. 0 lifts the limit.
@@ -80,7 +90,7 @@ impl Faults {
             }
         }
         if !is_silent() {
-            let _ = to.shutdown(Shutdown::Both);
+            let _ = (to.shutdown(Shutdown::Both), from.shutdown(Shutdown::Both));
         }
     }
 }

@@ -2,15 +2,13 @@
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
-use crate::Netns;
+use crate::{Janitor, Netns};
 
 pub const HUB_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 250, 0, 254);
 const PRIVATE: CloneFlags = CloneFlags::CLONE_NEWNET.union(CloneFlags::CLONE_NEWNS);
@@ -20,7 +18,7 @@ pub struct Sandbox {
     pub address: IpAddr,
     directory: PathBuf,
     paths: AtomicU32,
-    janitor: Child,
+    _janitor: Janitor,
 }
 
 /// Whether this process may make namespaces.
@@ -31,16 +29,7 @@ pub fn can_isolate() -> bool {
 impl Sandbox {
     pub fn enter() -> Self {
         let directory = tempfile::Builder::new().prefix("serviceroute-").tempdir().unwrap().keep();
-        // Its input ends when this process does, however that happens.
-        let janitor = Command::new("sh")
-            .args(["-c", r#"read _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }"#])
-            .arg(&directory)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()
-            .unwrap();
+        let janitor = Janitor::new(r#"rm -rf "$0" || { sleep 1; rm -rf "$0"; }"#, &directory);
         let mut address = Ipv4Addr::LOCALHOST.into();
         if unshare(PRIVATE).is_ok() {
             let none = None::<&str>;
@@ -54,7 +43,7 @@ impl Sandbox {
             ));
             address = HUB_ADDRESS.into();
         }
-        Self { address, directory, paths: AtomicU32::new(0), janitor }
+        Self { address, directory, paths: AtomicU32::new(0), _janitor: janitor }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -67,11 +56,5 @@ impl Sandbox {
     pub fn free_ports<const N: usize>(&self) -> [u16; N] {
         let listeners = [(); N].map(|()| TcpListener::bind((self.address, 0)).unwrap());
         listeners.map(|listener| listener.local_addr().unwrap().port())
-    }
-}
-
-impl Drop for Sandbox {
-    fn drop(&mut self) {
-        let _ = self.janitor.wait();
     }
 }

@@ -14,7 +14,7 @@ const LOST_AFTER: Duration = Duration::from_secs(5);
 pub struct Traffic {
     /// Who answered each query, or why nobody did.
     results: Arc<Mutex<Vec<Result<String, String>>>>,
-    sender: Background,
+    _sender: Background,
 }
 
 impl Traffic {
@@ -40,7 +40,7 @@ impl Traffic {
                 sleep(Duration::from_millis(2));
             }
         });
-        let traffic = Self { results, sender };
+        let traffic = Self { results, _sender: sender };
         traffic.next(5);
         traffic
     }
@@ -59,18 +59,25 @@ impl Traffic {
         producers
     }
 
+    /// Returns how many queries there have been, and panics if one was lost.
     #[track_caller]
-    pub fn assert_none_lost(self) {
+    pub fn check(&self) -> usize {
         self.next(5);
-        self.sender.finish();
-        let results = self.results.lock().unwrap();
+        let results = self.results.lock().unwrap().clone();
         let lost: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
         assert!(
             lost.is_empty(),
-            "{} of {} queries were lost: {:?}",
+            "{} of {} queries were lost: {}",
             lost.len(),
             results.len(),
             lost[0]
         );
+        results.len()
+    }
+
+    /// Stops the queries too.
+    #[track_caller]
+    pub fn assert_none_lost(self) {
+        self.check();
     }
 }

@@ -4,6 +4,8 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
+use socket2::SockRef;
+
 use crate::objects::Attachment;
 use crate::{Background, Netns, tap};
 
@@ -90,6 +92,17 @@ impl Workload {
 
     pub fn listen(&self, address: SocketAddr) -> TcpListener {
         self.netns.enter(|| TcpListener::bind(address)).unwrap()
+    }
+
+    /// A health check on this port passes for as long as the result lives.
+    pub fn pass_check(&self, port: u16) -> Background {
+        let listener = self.listen(SocketAddr::from(([0; 16], port)));
+        SockRef::from(&listener).set_read_timeout(Some(Duration::from_millis(20))).unwrap();
+        Background::spawn(move |is_running| {
+            while is_running() {
+                drop(listener.accept());
+            }
+        })
     }
 
     pub fn connect(&self, server: SocketAddr, patience: Duration) -> io::Result<TcpStream> {

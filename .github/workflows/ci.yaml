@@ -1,0 +1,16 @@
+name: CI
+on:
+  push:
+    branches: [main]
+  pull_request:
+permissions:
+  contents: read
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      # The runner has conda, with which the tests fetch a control plane that includes a kubelet.
+      - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
+      - run: sudo --preserve-env env "PATH=$PATH:/usr/sbin" "HOME=$HOME" .ci/run

@@ -1,0 +1,90 @@
+//! Every performance target, against its baseline from the same run.
+//!
+//! `cargo bench --bench targets -- [--quick] [GROUP]...`, as root. docs/performance.md has the method.
+
+mod cell;
+mod chart;
+mod churn;
+mod first_answer;
+mod kube_proxy;
+mod live;
+mod lookups;
+mod packets;
+mod replayed;
+mod report;
+mod writes;
+
+use std::path::Path;
+use std::process::Command;
+
+use clap::{Parser, ValueEnum};
+use serde_json::Value;
+
+use report::Report;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_serviceroute");
+
+#[derive(Parser)]
+struct Arguments {
+    /// The groups to run [default: all]
+    groups: Vec<Group>,
+    /// Fewer samples, and by default only the groups that take seconds
+    #[arg(long)]
+    quick: bool,
+    /// cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+    #[arg(long, hide = true)]
+    child: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Group {
+    Small,
+    Large,
+    Replayed,
+    Writes,
+    KubeProxy,
+    Packets,
+    Lookups,
+}
+
+fn main() {
+    let Arguments { mut groups, quick, child, .. } = Arguments::parse();
+    if let Some(job) = child {
+        return match job.split_once(':').unwrap() {
+            ("lookups", pods) => println!("{}", lookups::in_process(pods.parse().unwrap())),
+            (_, name) => println!("{}", replayed::in_process(name)),
+        };
+    }
+    assert!(lab::can_isolate(), "the benchmarks need root");
+    if groups.is_empty() {
+        groups = if quick {
+            vec![Group::Small, Group::Replayed]
+        } else {
+            Group::value_variants().into()
+        };
+    }
+    let mut report = Report::new(quick);
+    for group in groups {
+        let run = match group {
+            Group::Small => live::small,
+            Group::Large => live::large,
+            Group::Replayed => replayed::run,
+            Group::Writes => writes::run,
+            Group::KubeProxy => kube_proxy::run,
+            Group::Packets => packets::run,
+            Group::Lookups => lookups::run,
+        };
+        report.progress(&format!("group {group:?}"));
+        // A lab takes its thread into namespaces of its own.
+        std::thread::scope(|scope| scope.spawn(|| run(&mut report)).join()).unwrap();
+    }
+    report.finish(Path::new(env!("CARGO_TARGET_TMPDIR")));
+}
+
+/// Runs a job in a process of its own, so that its memory can be measured.
+fn child(job: &str) -> Value {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    serde_json::from_str(&lab::run(command.args(["--child", job]))).unwrap()
+}

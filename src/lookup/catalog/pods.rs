@@ -1,0 +1,94 @@
+//! Pods by name and by address, with the recently deleted ones.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::owners::{add_to, remove_from};
+use crate::Key;
+use crate::api::Name;
+use crate::lookup::rule::Fields;
+use crate::selector::Labels;
+
+pub struct Pod {
+    pub key: Key,
+    pub uid: Name,
+    pub labels: Labels,
+    pub node: Option<Name>,
+    /// Kind and name.
+    pub workload: Option<(Name, Name)>,
+    /// None for a pod on the host's network: those are the node's.
+    pub addresses: Box<[IpAddr]>,
+    pub has_terminated: bool,
+    pub fields: Fields,
+    /// Once it is deleted, when its grace ends.
+    pub kept_until: OnceLock<Instant>,
+}
+
+#[derive(Default)]
+pub struct Pods {
+    grace: Duration,
+    by_name: HashMap<Key, Arc<Pod>>,
+    by_address: HashMap<IpAddr, Vec<Arc<Pod>>>,
+    /// Oldest first.
+    deleted: VecDeque<Arc<Pod>>,
+}
+
+impl Pod {
+    fn is_deleted(&self) -> bool {
+        self.kept_until.get().is_some()
+    }
+
+    fn counts(&self, now: Instant) -> bool {
+        self.kept_until.get().is_none_or(|end| now < *end)
+    }
+}
+
+impl Pods {
+    pub fn new(grace: Duration) -> Self {
+        Self { grace, ..Self::default() }
+    }
+
+    pub fn set(&mut self, key: &Key, new: Option<Box<Pod>>, now: Instant) {
+        if let Some(old) = self.by_name.get(key).filter(|old| !old.is_deleted()).cloned() {
+            // A namesake with another UID means that the old one was deleted unseen.
+            if new.as_ref().is_some_and(|new| new.uid == old.uid) {
+                self.forget(&old);
+            } else {
+                old.kept_until.get_or_init(|| now + self.grace);
+                self.deleted.push_back(old);
+            }
+        }
+        if let Some(new) = new.map(Arc::<Pod>::from) {
+            for &address in &new.addresses {
+                add_to(&mut self.by_address, address, new.clone());
+            }
+            self.by_name.insert(new.key.clone(), new);
+        }
+        while let Some(expired) = self.deleted.pop_front_if(|pod| !pod.counts(now)) {
+            self.forget(&expired);
+        }
+    }
+
+    pub fn named(&self, key: &Key, now: Instant) -> Option<&Pod> {
+        self.by_name.get(key).map(Arc::as_ref).filter(|pod| pod.counts(now))
+    }
+
+    pub fn at(&self, address: IpAddr, now: Instant) -> Option<&Pod> {
+        let holders = self.by_address.get(&address)?.iter().filter(|pod| pod.counts(now));
+        holders.min_by_key(|pod| (pod.has_terminated, pod.is_deleted(), &pod.key)).map(Arc::as_ref)
+    }
+
+    /// Removes this very version, and never a later holder of its name or address.
+    fn forget(&mut self, pod: &Arc<Pod>) {
+        for address in &pod.addresses {
+            remove_from(&mut self.by_address, address, |other| Arc::ptr_eq(other, pod));
+        }
+        if self.by_name.get(&pod.key).is_some_and(|other| Arc::ptr_eq(other, pod)) {
+            self.by_name.remove(&pod.key);
+        }
+    }
+}

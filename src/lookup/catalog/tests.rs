@@ -1,0 +1,113 @@
+//! What depends on the order of events or on time. The matching cases run against both sources and
+//! a real API server, in `tests/e2e/lookup`.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use lab::objects::Object;
+use lab::workloads::{pod, service_entry};
+
+use super::*;
+
+const GRACE: Duration = Duration::from_secs(120);
+const ADDRESS: &str = "10.0.0.1";
+
+struct Scene {
+    catalog: Catalog,
+    now: Instant,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let mut catalog = Catalog::new(&Settings::default());
+        Resource::iter().for_each(|resource| catalog.note_read(resource, Ok(())));
+        Self { catalog, now: Instant::now() }
+    }
+
+    fn set(&mut self, object: &Object, exists: bool) {
+        let (resource, key) =
+            (object.kind().parse().unwrap(), Key::new(object.namespace(), object.name()));
+        let trimmed =
+            Trimmer(Settings::default()).trim(resource, &key, &object.to_string()).unwrap();
+        self.catalog.set(resource, key, exists.then_some(trimmed), self.now);
+    }
+
+    /// The name of what holds `ADDRESS`, or the answer's state.
+    fn holder(&self) -> String {
+        match self.catalog.answer(&Query::Address(ADDRESS.parse().unwrap()), self.now) {
+            Answer::Found(identity) => identity.name,
+            other => format!("{other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_reused_address_is_the_running_pods_in_any_event_order() {
+    let finished = pod("a/finished", &[ADDRESS]).set("/status/phase", "Succeeded");
+    let (deleted, running) = (pod("a/deleted", &[ADDRESS]), pod("z/running", &[ADDRESS]));
+    for order in
+        [(&finished, true), (&deleted, false), (&running, true)].into_iter().permutations(3)
+    {
+        let mut scene = Scene::new();
+        scene.set(&deleted, true);
+        order.into_iter().for_each(|(pod, exists)| scene.set(pod, exists));
+        assert_eq!(scene.holder(), "running");
+
+        scene.now += GRACE;
+        scene.set(&finished, false);
+        assert_eq!(scene.holder(), "running");
+    }
+}
+
+#[test]
+fn a_deleted_pod_is_found_until_its_grace_ends_even_if_its_name_is_taken() {
+    let mut scene = Scene::new();
+    scene.set(&pod("a/db-0", &[ADDRESS]), true);
+    scene.set(&pod("a/db-0", &["10.0.0.2"]).set("/metadata/uid", "second"), true);
+    scene.now += GRACE - Duration::from_secs(1);
+    assert_eq!(scene.holder(), "db-0");
+
+    scene.now += Duration::from_secs(1);
+    assert_eq!(scene.holder(), "NotFound");
+    scene.set(&pod("a/other", &[]), true);
+    assert!(scene.catalog.pods.named(&Key::new("a", "db-0"), scene.now).is_some());
+}
+
+#[test]
+fn one_update_that_fails_a_pod_and_clears_its_address_clears_the_index() {
+    let mut scene = Scene::new();
+    scene.set(&pod("a/web", &[ADDRESS]), true);
+    scene.set(&pod("a/web", &[]).set("/status/phase", "Failed"), true);
+    assert_eq!(scene.holder(), "NotFound");
+}
+
+#[test]
+fn a_kind_that_cannot_be_read_makes_only_a_miss_unknown() {
+    let mut scene = Scene::new();
+    scene.catalog.note_read(Resource::ServiceEntry, Err(Failure::NotServed));
+    assert_eq!(scene.holder(), "NotFound");
+    scene.catalog.note_read(Resource::Node, Err(Failure::Forbidden(String::new())));
+    assert_eq!(scene.holder(), "Unknown");
+    scene.set(&pod("a/web", &[ADDRESS]), true);
+    assert_eq!(scene.holder(), "web");
+}
+
+#[test]
+fn a_host_keeps_its_addresses_through_a_failure_until_no_entry_names_it() {
+    let mut scene = Scene::new();
+    let host = Name::from("db.example.com");
+    let [first, second] =
+        ["a/first", "a/second"].map(|key| service_entry(key, "DNS", &[&host, "*.example.com"]));
+    scene.set(&first, true);
+    scene.set(&second, true);
+    scene.catalog.entries.note_resolution(&host, None);
+    assert_eq!(scene.holder(), "Unknown");
+
+    scene.catalog.entries.note_resolution(&host, Some(vec![ADDRESS.parse().unwrap()]));
+    scene.catalog.entries.note_resolution(&host, None);
+    assert_eq!(scene.holder(), "first");
+    scene.set(&first, false);
+    assert_eq!(scene.holder(), "second");
+    scene.set(&second, false);
+    assert_eq!((scene.holder(), scene.catalog.entries.hosts().count()), ("NotFound".into(), 0));
+}

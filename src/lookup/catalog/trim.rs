@@ -1,0 +1,236 @@
+//! Cuts each kind's JSON down to what lookups read.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::OnceLock;
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::api::{ApiResource, GroupVersionKind};
+use serde::Deserialize;
+
+use super::entries::Entry;
+use super::pods::Pod;
+use super::services::{Service, Slice};
+use crate::Key;
+use crate::api::{self, Metadata, Name, Object, parse};
+use crate::cell::Attachment;
+use crate::lookup::Settings;
+use crate::lookup::rule::Root;
+use crate::watch::Collection;
+
+/// The kinds that lookups read.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    strum::Display,
+    strum::EnumIter,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+pub enum Resource {
+    ServiceEntry,
+    Node,
+    Service,
+    EndpointSlice,
+    Pod,
+    #[strum(serialize = "VPCAttachment")]
+    Attachment,
+}
+
+pub enum Trimmed {
+    Entry(Entry),
+    Node(Vec<IpAddr>),
+    Service(Service),
+    Slice(Slice),
+    Pod(Box<Pod>),
+    /// Each address, after its VPC's identity.
+    Attachment(Vec<(Name, IpAddr)>),
+}
+
+impl Resource {
+    pub fn collection(self) -> Collection {
+        // Every Istio since 1.5 serves this version.
+        let entries = GroupVersionKind::gvk("networking.istio.io", "v1beta1", "ServiceEntry");
+        Collection::new(match self {
+            Self::ServiceEntry => ApiResource::from_gvk_with_plural(&entries, "serviceentries"),
+            Self::Node => ApiResource::erase::<core::Node>(&()),
+            Self::Service => ApiResource::erase::<core::Service>(&()),
+            Self::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
+            Self::Pod => ApiResource::erase::<core::Pod>(&()),
+            Self::Attachment => api::Kind::Attachment.resource(),
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Trimmer(pub Settings);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    node_name: Option<Name>,
+    host_network: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: Name,
+    #[serde(rename = "podIPs")]
+    addresses: Vec<core::PodIP>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EntrySpec {
+    resolution: Name,
+    hosts: Vec<Name>,
+    addresses: Vec<Name>,
+    endpoints: Vec<EntryEndpoint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EntryEndpoint {
+    address: Name,
+}
+
+impl Trimmer {
+    pub fn trim(&self, resource: Resource, key: &Key, json: &str) -> Result<Trimmed, String> {
+        Ok(match resource {
+            Resource::ServiceEntry => Trimmed::Entry(self.entry(key, json)?),
+            Resource::Node => Trimmed::Node(node(parse(json)?)),
+            Resource::Service => Trimmed::Service(self.service(json)?),
+            Resource::EndpointSlice => Trimmed::Slice(slice(key, parse(json)?)),
+            Resource::Pod => Trimmed::Pod(self.pod(key, json)?),
+            Resource::Attachment => {
+                let Attachment { vpc_identity, addresses, .. } =
+                    Attachment::trim(key, parse(json)?)?;
+                Trimmed::Attachment(
+                    addresses.iter().map(|&it| (vpc_identity.clone(), it)).collect(),
+                )
+            }
+        })
+    }
+
+    pub fn pod(&self, key: &Key, json: &str) -> Result<Box<Pod>, String> {
+        let Object { metadata, spec, status } = parse::<Object<PodSpec, PodStatus>>(json)?;
+        let status = status.unwrap_or_default();
+        let own = status.addresses.iter().filter(|_| !spec.host_network);
+        Ok(Box::new(Pod {
+            key: key.clone(),
+            workload: workload(&metadata),
+            uid: metadata.uid,
+            labels: metadata.labels.into(),
+            node: spec.node_name,
+            addresses: own.filter_map(|it| address(&it.ip)).collect(),
+            has_terminated: matches!(&*status.phase, "Succeeded" | "Failed"),
+            fields: self.0.pod_name_rule.read(Root::Pod, json),
+            kept_until: OnceLock::new(),
+        }))
+    }
+
+    fn service(&self, json: &str) -> Result<Service, String> {
+        let Object { spec, status, .. } =
+            parse::<Object<core::ServiceSpec, core::ServiceStatus>>(json)?;
+        let ingress = status.and_then(|it| it.load_balancer?.ingress).into_iter().flatten();
+        let texts = spec.cluster_ips.into_iter().flatten().chain(ingress.filter_map(|it| it.ip));
+        let selector = |labels: BTreeMap<_, _>| LabelSelector {
+            match_labels: Some(labels),
+            ..Default::default()
+        };
+        Ok(Service {
+            addresses: texts.filter_map(|text| address(&text)).collect(),
+            selector: spec
+                .selector
+                .filter(|it| !it.is_empty())
+                .and_then(|it| selector(it).try_into().ok()),
+            fields: self.0.pod_name_rule.read(Root::Service, json),
+        })
+    }
+
+    fn entry(&self, key: &Key, json: &str) -> Result<Entry, String> {
+        let spec = parse::<Object<Option<EntrySpec>>>(json)?.spec.unwrap_or_default();
+        let fields = self.0.service_entry_name_rule.read(Root::ServiceEntry, json);
+        let mut entry = Entry { networks: Vec::new(), hosts: Vec::new(), fields };
+        match &*spec.resolution {
+            _ if self.0.ignored_service_entry_namespaces.iter().any(|it| it == key.namespace()) => {
+            }
+            "STATIC" => {
+                let texts =
+                    spec.addresses.iter().chain(spec.endpoints.iter().map(|it| &it.address));
+                entry.networks = texts.filter_map(|text| network(text)).collect();
+            }
+            "DNS" | "DNS_ROUND_ROBIN" => {
+                let names = spec.hosts.iter().map(|host| host.to_lowercase());
+                entry.hosts = names.filter(|host| is_host(host)).map(Name::from).collect();
+            }
+            _ => {}
+        }
+        Ok(entry)
+    }
+}
+
+fn address(text: &str) -> Option<IpAddr> {
+    text.parse().ok().map(|address: IpAddr| address.to_canonical())
+}
+
+fn network(text: &str) -> Option<IpNet> {
+    address(text).map(IpNet::from).or_else(|| Some(text.parse::<IpNet>().ok()?.trunc()))
+}
+
+fn is_host(text: &str) -> bool {
+    !text.is_empty()
+        && !text.contains('*')
+        && hickory_resolver::proto::rr::Name::from_utf8(text).is_ok()
+}
+
+fn node(node: Object<Option<serde::de::IgnoredAny>, core::NodeStatus>) -> Vec<IpAddr> {
+    let all = node.status.and_then(|status| status.addresses).into_iter().flatten();
+    all.filter(|it| matches!(&*it.type_, "InternalIP" | "ExternalIP"))
+        .filter_map(|it| address(&it.address))
+        .collect()
+}
+
+fn slice(key: &Key, slice: EndpointSlice) -> Slice {
+    let service =
+        slice.metadata.labels.and_then(|mut labels| labels.remove("kubernetes.io/service-name"));
+    // Kubernetes takes an absent condition for true.
+    let ready = slice
+        .endpoints
+        .into_iter()
+        .filter(|it| it.conditions.as_ref().and_then(|it| it.ready) != Some(false));
+    Slice {
+        service: key.sibling(&service.unwrap_or_default()),
+        ready: ready
+            .flat_map(|endpoint| endpoint.addresses)
+            .filter_map(|text| address(&text))
+            .collect(),
+    }
+}
+
+/// Goes by how Deployments and CronJobs name what they own, which saves watching those kinds.
+fn workload(pod: &Metadata) -> Option<(Name, Name)> {
+    let owner = pod.owner_references.iter().min_by_key(|owner| owner.controller != Some(true))?;
+    let (parent, suffix) = owner.name.rsplit_once('-').unwrap_or_default();
+    // A CronJob's suffix is the minute that the run was due. A date such as 20260101 is not one.
+    let is_recent_minute = || {
+        let age =
+            pod.creation_timestamp?.0.as_second() / 60 - i64::from(suffix.parse::<u32>().ok()?);
+        Some((-60..=366 * 24 * 60).contains(&age))
+    };
+    Some(match &*owner.kind {
+        "ReplicaSet" if pod.labels.get("pod-template-hash").is_some_and(|hash| hash == suffix) => {
+            ("Deployment".into(), parent.into())
+        }
+        "Job" if is_recent_minute() == Some(true) => ("CronJob".into(), parent.into()),
+        _ => (owner.kind.clone(), owner.name.clone()),
+    })
+}

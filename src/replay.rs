@@ -1,0 +1,42 @@
+//! Runs the controller on recorded objects, for benchmarks of cells too large for an API server.
+
+use jiff::Timestamp;
+use prometheus_client::registry::Registry;
+
+use crate::Key;
+use crate::cell::{Cell, DEFAULT_BGP_NAMESPACE, Update};
+use crate::controller::Controller;
+use crate::dataplane::DryRun;
+use crate::requeue::Mode;
+
+/// It is not part of the library's interface.
+pub struct Replay(Controller);
+
+impl Replay {
+    /// The controller of this node, with nothing behind it.
+    pub fn new(node: &str) -> Self {
+        let cell = Cell::new(DEFAULT_BGP_NAMESPACE);
+        Self(Controller::new(node, cell, Mode::Exact, Box::new(DryRun), &mut Registry::default()))
+    }
+
+    /// Ends the loading, and makes the first pass.
+    pub fn start(&mut self) {
+        self.0.start(Timestamp::now());
+    }
+
+    /// Decodes the object, applies it and drains the queue. Returns how many reconciles that took.
+    pub fn apply(&mut self, kind: &str, key: &Key, json: Option<&str>) -> anyhow::Result<usize> {
+        let update = match json {
+            Some(json) => Update::decode(kind.parse()?, key, json).map_err(anyhow::Error::msg)?,
+            None => Update::removal(kind.parse()?, key.clone()),
+        };
+        self.0.apply([update], Timestamp::now());
+        let mut reconciles = 0;
+        while let Some(policy) = self.0.hand_out() {
+            self.0.reconcile(&policy)?;
+            reconciles += 1;
+        }
+        self.0.take_changed();
+        Ok(reconciles)
+    }
+}

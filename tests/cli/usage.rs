@@ -1,0 +1,74 @@
+//! Bad usage stops a command at once, with the expected form.
+
+use crate::run;
+
+#[test]
+fn a_bad_value_is_shown_with_the_expected_form() {
+    for (arguments, expected) in [
+        ("run", "--node NAME"),
+        ("run --node Node_A", "expected a node name"),
+        ("run --node a --requeue some", "exact, conservative, all"),
+        ("run --node a --metrics-addr 9180", "expected ADDRESS:PORT"),
+        ("run --node a --ack-ttl 10", "such as 30s"),
+        ("run --node a --ack-ttl 1s", "at least 5s"),
+        ("run --node a --fabric-interface a/b", "expected an interface name"),
+        ("run --node a --dry-run", "set KUBECONFIG"),
+        ("plan -f - --now yesterday", "such as 2030-01-02T15:04:05Z"),
+        ("plan -f /nonexistent", "/nonexistent: No such file"),
+        ("explain blue/web -f -", "kubectl get vpcattachments"),
+        ("lookup-server --source both", "watch, on-demand"),
+        ("lookup-server --listen localhost", "expected ADDRESS:PORT"),
+        ("lookup-server --dns-server 10.0.0.53", "expected ADDRESS:PORT"),
+        ("lookup-server --batch-timeout 2", "such as 30s"),
+        ("lookup-server --deleted-grace 9999y", "at most a year"),
+        ("lookup-server --refresh-after 0s", "above zero"),
+        ("lookup-server --retry-not-found-after soon", "expected a duration"),
+        ("lookup-server --cache-time 0s", "above zero"),
+        ("lookup-server --waiting-cache-time x", "expected a duration"),
+        ("lookup-server --cache-size 0", "whole number above zero"),
+        ("lookup-server --read-queue many", "whole number above zero"),
+        ("lookup-server --ignore-service-entry-namespace Istio", "expected a namespace"),
+        ("lookup-server --pod-name-rule ${pod.metadata.name", "${path,path,...}"),
+        ("lookup-server --service-entry-name-rule ${entry.name}", "${path,path,...}"),
+    ] {
+        let (status, output) = run(arguments, "");
+        assert!(status == 2 && output.contains(expected), "{arguments}: {output}");
+    }
+}
+
+#[test]
+fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        let (status, script) = run(&format!("completions {shell}"), "");
+        assert!(
+            status == 0 && script.contains("lookup-server") && script.contains("fabric-interface")
+        );
+    }
+}
+
+#[test]
+fn the_docs_name_every_flag() {
+    let docs =
+        [include_str!("../../docs/commands.md"), include_str!("../../docs/lookup.md")].concat();
+    for command in [
+        "run",
+        "crds",
+        "plan",
+        "diff",
+        "explain",
+        "wait",
+        "routes",
+        "cleanup",
+        "lookup",
+        "lookup-server",
+    ] {
+        let (_, help) = run(&format!("{command} --help"), "");
+        let flags = help
+            .split_whitespace()
+            .filter(|word| word.starts_with("--"))
+            .map(|it| it.trim_end_matches([']', ':', ',']));
+        for flag in flags.filter(|&flag| flag != "--help") {
+            assert!(docs.contains(flag), "{command} {flag} is not documented");
+        }
+    }
+}
