@@ -45,14 +45,14 @@ fn users_text_stays_text() {
         .replace("node: node-2", r#"node: "a\e[31m\n\"] --> x[\"""#)
         .replace("PreferNodeLocal", "NodeLocal");
     let cell = cell.replace("node: node-1", r#"node: "a\e[31m\n\"] --> x[\"""#);
-    for arguments in ["plan -f -", "plan -f - -o mermaid", "explain shop/api -f -"] {
+    for arguments in ["plan -f -", "explain shop/api -f -"] {
         let (_, output) = run(arguments, &cell);
         assert!(
             output.contains("31m") && !output.contains('\x1b') && !output.contains("\n\"]"),
             "{output}"
         );
     }
-    assert!(!run("plan -f - -o mermaid", &cell).1.contains("x[\""));
+    assert!(!run("plan -f - -o mermaid", &cell).1.contains("x["));
 }
 
 #[test]

@@ -1,8 +1,15 @@
 #!/bin/bash
-# PID 1 of the node container: a one-node cluster with a real control plane, kubelet and containerd.
+# Runs in the node container: a one-node cluster with a real control plane, kubelet and containerd.
 set -eu
 address=10.96.0.1
 
+# These mounts show only the container's own cgroups. Join them, and let runc add to them.
+awk '$3 ~ /^cgroup/ { print $2 }' /proc/mounts | while read -r hierarchy; do
+    mount -o remount,bind,rw "$hierarchy"
+    echo $$ >"$hierarchy/cgroup.procs"
+done
+# The CNI sets sysctls of this container's own network namespace.
+umount /proc/sys
 # The kubelet rewrites these, and they belong to the whole machine. It gets copies.
 for name in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops \
     kernel/keys/root_maxkeys kernel/keys/root_maxbytes; do

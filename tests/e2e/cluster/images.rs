@@ -36,12 +36,7 @@ impl Images {
         let installed = |names: &[&str]| {
             names.iter().map(|it| assets::installed(it).unwrap()).collect::<Vec<_>>()
         };
-        images.of_programs(
-            "tools",
-            &installed(&["dnsmasq", "dig"]),
-            &[],
-            r#"CMD ["sleep", "infinity"]"#,
-        );
+        images.of_programs("tools", &installed(&["dnsmasq", "dig"]), &[]);
         let mut programs = installed(&[
             "bash",
             "containerd",
@@ -54,12 +49,7 @@ impl Images {
         ]);
         programs.extend(["ptp", "host-local", "loopback"].map(|name| cni_plugin(name).unwrap()));
         programs.push(repository().join("tests/e2e/cluster/boot.sh"));
-        images.of_programs(
-            "node",
-            &programs,
-            &KUBERNETES.map(assets::program),
-            r#"CMD ["boot.sh"]"#,
-        );
+        images.of_programs("node", &programs, &KUBERNETES.map(assets::program));
         images.agent();
 
         let tags = [
@@ -102,7 +92,7 @@ impl Images {
     }
 
     /// BusyBox and these programs. Those that will be `mounted` need only their libraries.
-    fn of_programs(&self, tag: &str, programs: &[PathBuf], mounted: &[PathBuf], command: &str) {
+    fn of_programs(&self, tag: &str, programs: &[PathBuf], mounted: &[PathBuf]) {
         let root = self.context(tag).join("root");
         let (bin, busybox) = (root.join("usr/bin"), assets::installed("busybox").unwrap());
         for folder in ["usr/bin", "tmp", "etc"] {
@@ -121,7 +111,7 @@ impl Images {
         for applet in run(Command::new(&busybox).arg("--list")).lines() {
             let _ = std::os::unix::fs::symlink("busybox", bin.join(applet));
         }
-        self.finish(tag, "scratch", command);
+        self.finish(tag, "scratch", r#"CMD ["sleep", "infinity"]"#);
     }
 
     fn finish(&self, tag: &str, base: &str, command: &str) {

@@ -4,10 +4,11 @@ mod images;
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
-use lab::{assets, repository, until};
-use testcontainers::core::{AccessMode, CgroupnsMode, CmdWaitFor, ExecCommand, Mount, WaitFor};
+use lab::{Process, assets, repository, run, until, within};
+use testcontainers::core::{AccessMode, CgroupnsMode, CmdWaitFor, ExecCommand, Mount};
 use testcontainers::runners::SyncRunner;
 use testcontainers::{Container, GenericImage, ImageExt};
 
@@ -17,13 +18,17 @@ pub use images::cni_plugin;
 
 scenarios! {
     [
-        Docker, Kubernetes("kubelet"), Cni("ptp"), Program("containerd"), Program("runc"),
+        Root, Docker, Program("nsenter"), Kubernetes("kubelet"), Cni("ptp"), Program("containerd"), Program("runc"),
         Program("busybox"), Program("dnsmasq"), Program("dig"), Program("ip"), Program("strip")
     ] => the_docs_install_try_restart_and_uninstall_it;
 }
 
+const PATH: &str = "/kubernetes:/usr/bin";
+const KUBECONFIG: &str = "/etc/kubeconfig";
+
 struct Cluster {
     node: Container<GenericImage>,
+    _boot: Process,
     _images: Images,
 }
 
@@ -34,26 +39,29 @@ impl Cluster {
             Mount::bind_mount(from.to_str().unwrap(), to).with_access_mode(AccessMode::ReadOnly)
         };
         let node = GenericImage::new(images.name.as_str(), "node")
-            .with_wait_for(WaitFor::message_on_stdout("the cluster is ready"))
             .with_container_name(&images.name)
-            .with_host_config_modifier(|host| {
-                // Named, since `privileged` would also hand over the machine's devices.
-                let capabilities = ["SYS_ADMIN", "SYS_PTRACE", "NET_ADMIN", "BPF", "PERFMON"];
-                host.cap_add = Some(capabilities.map(String::from).into());
-                host.security_opt =
-                    Some(vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]);
-                // The CNI sets its own network namespace's sysctls.
-                host.readonly_paths = Some(Vec::new());
-            })
             .with_cgroupns_mode(CgroupnsMode::Private)
             .with_network("none")
             .with_mount(mount(assets::directory(), "/kubernetes"))
             .with_mount(mount(&images.archives(), "/images"))
             .with_mount(mount(repository(), "/repository"))
-            .with_env_var("PATH", "/kubernetes:/usr/bin")
-            .with_env_var("KUBECONFIG", "/etc/kubeconfig")
-            .with_startup_timeout(Duration::from_secs(120));
-        Self { node: node.start().unwrap(), _images: images }
+            .with_env_var("PATH", PATH)
+            .with_env_var("KUBECONFIG", KUBECONFIG)
+            .start()
+            .unwrap();
+
+        // Docker 20.10 cannot give a container CAP_BPF, so the node's programs enter it with ours.
+        let id =
+            run(Command::new("docker").args(["inspect", "--format={{.State.Pid}}", node.id()]));
+        let mut command = Command::new(assets::installed("nsenter").unwrap());
+        command.args(["--all", "--root", "--wd", "--target", id.trim(), "/usr/bin/boot.sh"]);
+        command.env_clear().env("PATH", PATH).env("KUBECONFIG", KUBECONFIG);
+        let mut boot = Process::spawn(&mut command, images.archives().join("boot.log"));
+        within(Duration::from_secs(180), || {
+            assert_eq!(boot.exit_status(), None, "the node did not boot");
+            boot.log().contains("the cluster is ready").then_some(()).ok_or("it is booting")
+        });
+        Self { node, _boot: boot, _images: images }
     }
 
     /// Runs a script in the node, from the root of the repository.
@@ -110,7 +118,8 @@ fn the_docs_install_try_restart_and_uninstall_it() {
     );
 
     let found = cluster.run(&step("lookup.md", "deploy"));
-    assert!(found.contains(r#""name":"kubernetes""#), "{found}");
+    // The node has the API server's Service address as its own, and a Node comes first.
+    assert!(found.contains(r#""kind":"Node","name":"node""#), "{found}");
 
     cluster.run(&step("install.md", "uninstall"));
     assert!(

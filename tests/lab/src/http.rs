@@ -48,6 +48,7 @@ fn read(response: ureq::http::Response<ureq::Body>) -> (u16, String) {
 }
 
 /// One scrape.
+#[derive(Debug)]
 pub struct Metrics(pub String);
 
 impl Metrics {
