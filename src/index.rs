@@ -1,12 +1,22 @@
 //! A map from a key to an ordered set of values.
 
 use std::borrow::Borrow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, btree_set};
 use std::hash::Hash;
+use std::slice;
+
+use itertools::Either;
 
 /// A secondary index. Empty sets are dropped, so it never outgrows what it describes.
 #[derive(Debug)]
-pub struct Index<K, V>(HashMap<K, BTreeSet<V>>);
+pub struct Index<K, V>(HashMap<K, Values<V>>);
+
+/// Many keys have one value, and the smallest tree has room for eleven.
+#[derive(Debug)]
+enum Values<V> {
+    One(V),
+    Many(BTreeSet<V>),
+}
 
 /// Whether an entry is entering or leaving its indexes. One function lists an object's indexes for
 /// both directions, so the two cannot drift apart.
@@ -37,23 +47,34 @@ impl<K, V> Default for Index<K, V> {
 
 impl<K: Hash + Eq + Clone, V: Ord + Clone> Index<K, V> {
     pub fn edit(&mut self, edit: Edit, key: &K, value: &V) {
-        if let Some(values) = self.0.get_mut(key) {
-            edit.apply(values, value);
-            if values.is_empty() {
-                self.0.remove(key);
+        match (self.0.get_mut(key), edit) {
+            (None, Edit::Add) => drop(self.0.insert(key.clone(), Values::One(value.clone()))),
+            (Some(Values::One(only)), Edit::Remove) if only == value => drop(self.0.remove(key)),
+            (Some(Values::One(only)), Edit::Add) if only != value => {
+                let both = BTreeSet::from([only.clone(), value.clone()]);
+                self.0.insert(key.clone(), Values::Many(both));
             }
-        } else if edit == Edit::Add {
-            self.0.insert(key.clone(), BTreeSet::from([value.clone()]));
+            (Some(Values::Many(values)), _) => {
+                edit.apply(values, value);
+                if values.is_empty() {
+                    self.0.remove(key);
+                }
+            }
+            (None | Some(Values::One(_)), _) => {}
         }
     }
 
     /// The values under `key`, in order.
-    pub fn get<'a, Q>(&'a self, key: &Q) -> std::collections::btree_set::Iter<'a, V>
+    pub fn get<'a, Q>(&'a self, key: &Q) -> Either<slice::Iter<'a, V>, btree_set::Iter<'a, V>>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        self.0.get(key).map(BTreeSet::iter).unwrap_or_default()
+        match self.0.get(key) {
+            None => Either::Left([].iter()),
+            Some(Values::One(only)) => Either::Left(slice::from_ref(only).iter()),
+            Some(Values::Many(values)) => Either::Right(values.iter()),
+        }
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &K> {

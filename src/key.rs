@@ -1,6 +1,7 @@
 //! An object's namespace and name.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -86,6 +87,11 @@ impl<'de> Deserialize<'de> for Key {
         let text = String::deserialize(deserializer)?;
         text.parse().map_err(|error| de::Error::custom(format!("{text:?}: {error}")))
     }
+}
+
+/// Stands for a value where only its equality with another matters.
+pub(crate) fn fingerprint(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 /// An RFC 1123 subdomain, which is what object names and label prefixes must be.

@@ -3,7 +3,8 @@
 //! kube's own `Selector` accepts forms that Kubernetes rejects, such as an empty `NotIn`, which
 //! then matches everything. Selectors grant access here, so they are checked in full.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 
 use itertools::Itertools;
@@ -19,8 +20,20 @@ pub struct Labels(Box<[(Name, Name)]>);
 
 impl From<BTreeMap<Name, Name>> for Labels {
     fn from(labels: BTreeMap<Name, Name>) -> Self {
-        Self(labels.into_iter().collect())
+        Self(labels.into_iter().map(|(key, value)| (shared(key), value)).collect())
     }
+}
+
+/// A cluster has few label keys, and every object repeats them. Keeps one copy of the first so many.
+fn shared(key: Name) -> Name {
+    const CAPACITY: usize = 1024;
+    thread_local!(static KEYS: RefCell<HashSet<Name>> = RefCell::default());
+    KEYS.with_borrow_mut(|keys| {
+        if key.is_heap_allocated() && keys.len() < CAPACITY {
+            keys.insert(key.clone());
+        }
+        keys.get(&key).cloned().unwrap_or(key)
+    })
 }
 
 impl Labels {

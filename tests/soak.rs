@@ -102,9 +102,11 @@ fn main() {
         let fault = soak.generator.pick(&FAULTS);
         soak.suffer(fault);
         let routes = soak.check();
+        let felt: f64 =
+            soak.agents.iter().map(|it| it.metric("serviceroute_watch_errors_total")).sum();
         let queries: usize = traffic.iter().flatten().map(Traffic::check).sum();
         println!(
-            "{:>5} s  round {round}: {fault:?}, then {routes} routes as planned; {queries} queries, none lost",
+            "{:>5} s  round {round}: {fault:?}, then {routes} routes as planned; {felt} watch errors; {queries} queries, none lost",
             started.elapsed().as_secs()
         );
     }

@@ -14,11 +14,13 @@ use crate::cell::{self, Shape};
 pub fn steadily(rate: f64, mut write: impl FnMut(usize) + Send + 'static) -> Background {
     Background::spawn(move |is_running| {
         let started = Instant::now();
+        let mut due = started;
         for count in (0..).take_while(|_| is_running()) {
             write(count);
-            let due = started + Duration::from_secs_f64((count + 1) as f64 / rate);
+            due += Duration::from_secs_f64(1.0 / rate);
             sleep(due.saturating_duration_since(Instant::now()));
         }
+        assert!(due.elapsed() < started.elapsed() / 10, "the machine cannot keep up the churn");
     })
 }
 
@@ -83,13 +85,14 @@ pub fn renewals(api: &Api, shape: Shape, reports: &[Object]) -> Background {
     })
 }
 
-/// Five new policies a second, each deleted again.
+/// Five new policies a second, each with a tenant's consumers, and each deleted again.
 pub fn new_policies(api: &Api) -> Background {
     let api = api.clone();
+    let uid = api.get(&cell::vpc(6))["metadata"]["uid"].take();
+    let vpc = cell::vpc(6).set("/metadata/uid", uid);
     steadily(5.0, move |count| {
-        let policy = objects::policy(&format!("new-{count}"), &cell::endpoints(6)[0])
-            .selecting("dns", "none");
-        api.delete(&api.apply(&policy.pinned(&cell::vpc(6))));
+        let policy = objects::policy(&format!("new-{count}"), &cell::endpoints(6)[0]);
+        api.delete(&api.apply(&policy.pinned(&vpc)));
     })
 }
 

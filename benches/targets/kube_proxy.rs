@@ -4,9 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
 
 use itertools::Itertools;
+use lab::builtin::{self, service, slice};
 use lab::dns::Resolver;
 use lab::objects::{Object, attachment};
-use lab::workloads::{self, service, slice};
 use lab::{Lab, Node, Process, Workload, assets, eventually, resolvers_vpc};
 use serde_json::json;
 
@@ -31,7 +31,7 @@ impl Routed {
         let server = node.workload(&attachment("server", &resolvers_vpc(), name).resolver());
         node.netns.sysctl("ipv4/ip_forward", "1");
         node.netns.ip("route add 10.0.0.2 dev dns-client\nroute add 10.70.0.2 dev dns-server\nroute add default via 10.250.0.254");
-        lab.api.apply(&workloads::node(name, &node.address.to_string(), "203.0.113.1"));
+        lab.api.apply(&builtin::node(name, &node.address.to_string(), "203.0.113.1"));
         Self { client, server, node }
     }
 
@@ -76,8 +76,8 @@ pub fn run(report: &mut Report) {
         (1..SERVICES).map(|number| (service_address(number), &slices[number as usize]));
 
     let settings = [
-        ("its default sync period", &[][..], 100),
-        ("a sync period of 0", &["--iptables-min-sync-period=0s"], 300),
+        ("its default sync period", &[][..], 30),
+        ("a sync period of 0", &["--iptables-min-sync-period=0s"], 200),
     ];
     let results = settings.map(|(setting, flags, count)| {
         let timed = unused.by_ref().take(report.scaled(count)).collect_vec();
@@ -103,6 +103,9 @@ pub fn run(report: &mut Report) {
         report.note(&format!("kube-proxy's first answer at {setting}"), result);
         samples
     });
+    if report.first_answer.is_none() {
+        report.progress("  run the group `small` or `large` first to compare it with ours");
+    }
     if let Some(ours) = report.first_answer.clone() {
         for percent in [50, 99] {
             let better = results[0].percentile(percent).min(results[1].percentile(percent));

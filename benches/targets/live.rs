@@ -363,7 +363,7 @@ fn start_to_ready(site: &Site, report: &mut Report) {
     let bare = || thread::scope(|scope| drop(KINDS.map(|kind| scope.spawn(move || list(kind)))));
     let (ours, baseline): (Vec<_>, Vec<_>) = (0..5).map(|_| (timed(&start), timed(&bare))).unzip();
     report.at_most(
-        "Start to ready against a bare paged list, large",
+        "Restart to ready against a bare paged list, large",
         1.5,
         [ours, baseline].map(|it| Samples::from_iter(it).median()),
         "ms",

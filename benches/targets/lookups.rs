@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use axum::body::Body;
 use axum::extract::{Query as Parameters, Request};
 use itertools::Itertools;
+use lab::builtin::{pod, service, slice};
 use lab::objects::Object;
-use lab::workloads::{pod, service, slice};
 use lab::{Http, Lab, Signal};
 use serde_json::{Value, json};
 use serviceroute::lookup::{Answer, Lookups, Query, Settings};
@@ -123,7 +123,7 @@ pub fn in_process(pods: u32) -> Value {
     json!({"lookup": (0..9).map(round).collect::<Samples>().median(), "resident": resident})
 }
 
-/// Healthy and frozen take turns, each with 2,000 addresses that are new to the server.
+/// Nine rounds healthy and nine frozen, each with 2,000 addresses that are new to the server.
 fn frozen(lab: &Lab, source: &str, report: &mut Report) {
     let server = lab.lookup_server(lab.control_plane.kubeconfig("admin"), &["--source", source]);
     server.http.wait_until_ready();
@@ -152,28 +152,24 @@ fn frozen(lab: &Lab, source: &str, report: &mut Report) {
     };
     let usage =
         || [server.process.status("Threads") as f64, mebibytes(server.process.status("VmRSS"))];
-    p99();
-    let rounds = (0..9).map(|_| {
-        let healthy = (p99(), usage());
-        lab.control_plane.signal(Signal::SIGSTOP);
-        let frozen = (p99(), usage());
-        lab.control_plane.signal(Signal::SIGCONT);
-        [frozen, healthy].map(|(p99, [threads, memory])| [p99, threads, memory])
-    });
-    let rounds = rounds.collect_vec();
-    for (column, (measure, limit, unit)) in
-        [("p99", 1.5, "ms"), ("threads", 1.0, "threads"), ("memory", 1.1, "MiB")]
-            .into_iter()
-            .enumerate()
-    {
-        let medians = [0, 1].map(|state| {
-            rounds.iter().map(|round| round[state][column]).collect::<Samples>().median()
-        });
-        report.at_most(
-            &format!("Lookup server frozen against healthy, `{source}`, {measure}"),
-            limit,
-            medians,
-            unit,
-        );
-    }
+    let mut median_p99 =
+        |between: &dyn Fn()| (0..9).map(|_| (p99(), between()).0).collect::<Samples>().median();
+    // On demand, a healthy round must not start with the last one's reads still queued.
+    let backlog = || {
+        server
+            .http
+            .metrics()
+            .series("serviceroute_lookup_read_queue_depth")
+            .map(|(_, depth)| depth)
+            .sum::<f64>()
+    };
+    let healthy = (median_p99(&|| lab::until_eq(backlog, 0.0)), usage());
+    lab.control_plane.signal(Signal::SIGSTOP);
+    let frozen = (median_p99(&|| thread::sleep(Duration::from_secs(1))), usage());
+    lab.control_plane.signal(Signal::SIGCONT);
+
+    let measure = |what| format!("Lookup server frozen against healthy, `{source}`, {what}");
+    report.at_most(&measure("p99"), 1.5, [frozen.0, healthy.0], "ms");
+    report.at_most(&measure("threads"), 1.0, [frozen.1[0], healthy.1[0]], "threads");
+    report.at_most(&measure("memory"), 1.1, [frozen.1[1], healthy.1[1]], "MiB");
 }

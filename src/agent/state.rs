@@ -7,15 +7,17 @@ use tracing::info;
 
 use super::Settings;
 use crate::api::Kind;
-use crate::cell::{Cell, Update};
+use crate::cell::{Attachment, Cell, Update};
 use crate::controller::Controller;
 use crate::dataplane::Dataplane;
 use crate::health::Health;
 use crate::status::{Outbox, StoredStatus, Subject, View, Write};
+use crate::watch::State::Present;
 use crate::watch::{Change, Event, Stores};
 
 /// An object as the agent keeps it. Only a policy has a status that matters apart from the plan.
-pub type Decoded = (Update, Option<Box<StoredStatus>>);
+/// Boxed, so that a long list of them is small.
+pub type Decoded = Box<(Update, Option<Box<StoredStatus>>)>;
 
 pub struct State {
     pub controller: Controller,
@@ -54,23 +56,18 @@ impl State {
     pub fn observe(&mut self, kind: Kind, event: Event<Decoded>, now: Timestamp) {
         let Self { controller, outbox, stores, .. } = self;
         let changes = stores.observe(kind.into(), event, now);
-        let is_local = |attachment: &crate::cell::Attachment| attachment.node == controller.node();
-        let concerns_probes = |change: &Change<Decoded>| match (kind, &change.object) {
-            (
-                Kind::Attachment,
-                crate::watch::State::Present((Update::Attachment(_, Some(new)), _)),
-            ) if is_local(new) => true,
-            (Kind::Attachment, _) => {
-                controller.cell().attachments().get(&change.key).is_some_and(is_local)
-            }
-            _ => kind == Kind::Endpoint,
+        let is_local = |attachment: &Attachment| attachment.node == controller.node();
+        let concerns_probes = |Change { key, object }: &Change<Decoded>| {
+            let was_local = || controller.cell().attachments().get(key).is_some_and(is_local);
+            let arrives = matches!(object, Present(new) if matches!(&new.0, Update::Attachment(_, Some(it)) if is_local(it)));
+            kind == Kind::Endpoint || kind == Kind::Attachment && (arrives || was_local())
         };
         self.probes_are_stale |= changes.iter().any(concerns_probes);
 
         let writes_status = !self.is_dry_run;
         let updates = changes.into_iter().map(|Change { key, object }| {
-            let (update, stored) =
-                object.present().unwrap_or_else(|| (Update::removal(kind, key.clone()), None));
+            let absent = || (Update::removal(kind, key.clone()), None);
+            let (update, stored) = object.present().map_or_else(absent, |decoded| *decoded);
             match kind {
                 Kind::Policy if writes_status => {
                     outbox.set_stored(&key, stored.map(|stored| *stored), now)

@@ -24,7 +24,7 @@ pub async fn follow(agent: Agent, client: Client, kind: Kind, watch_timeout: Dur
     let events = watch(client, Collection::new(kind.resource()), watch_timeout, |key, json| {
         let stored =
             (kind == Kind::Policy).then(|| StoredStatus::decode(json, &node).map(Box::new));
-        Ok((Update::decode(kind, key, json)?, stored.transpose()?))
+        Ok(Box::new((Update::decode(kind, key, json)?, stored.transpose()?)))
     });
     let mut events = pin!(events);
     while let Some(event) = events.next().await {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Answer;
+use super::Exit;
 use super::options::DEFAULT_PIN_DIR;
 
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 #[cfg(target_os = "linux")]
-pub async fn run(args: Args) -> anyhow::Result<Answer> {
+pub async fn run(args: Args) -> anyhow::Result<Exit> {
     use anyhow::Context;
 
     let pins = crate::dataplane::kernel::Pins::lock(&args.pin_dir)?;
@@ -28,10 +28,10 @@ pub async fn run(args: Args) -> anyhow::Result<Answer> {
     if args.stay {
         crate::server::termination().await?;
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 #[cfg(not(target_os = "linux"))]
-pub async fn run(_: Args) -> anyhow::Result<Answer> {
+pub async fn run(_: Args) -> anyhow::Result<Exit> {
     anyhow::bail!("the dataplane exists only on Linux; run this on the node")
 }

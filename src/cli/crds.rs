@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use strum::IntoEnumIterator;
 
-use super::Answer;
+use super::Exit;
 use super::output::print;
 use crate::api::Kind;
 
@@ -14,8 +14,8 @@ pub struct Args {
     platform: bool,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Answer> {
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let crds = Kind::iter().filter(|kind| kind.is_owned() != args.platform).map(Kind::crd);
     let documents: Vec<String> = crds.map(|crd| serde_saphyr::to_string(&crd)).try_collect()?;
-    print(&documents.join("---\n")).map(|()| Answer::Yes)
+    print(&documents.join("---\n")).map(|()| Exit::Yes)
 }

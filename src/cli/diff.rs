@@ -2,7 +2,7 @@
 
 use itertools::{EitherOrBoth, Itertools};
 
-use super::Answer;
+use super::Exit;
 use super::options::{Cluster, Input, namespace};
 use super::output::{BAD, DOUBTFUL, GOOD, Table, dials, print_tables, producers};
 use crate::{Key, Plan, PlannedRoute, PolicyPlan};
@@ -17,13 +17,13 @@ pub struct Args {
     namespace: Option<String>,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let (live, namespace) = args.input.load_cluster(cluster, args.namespace.as_deref()).await?;
     let manifests = args.input.load_files(&namespace)?;
     let now = args.input.now();
     let tables = compare(&live.plan(now), &live.after_applying(&manifests).plan(now));
     print_tables(&tables, "No verdict or route would change.")?;
-    Ok(if tables.iter().all(Table::is_empty) { Answer::Yes } else { Answer::No })
+    Ok(if tables.iter().all(Table::is_empty) { Exit::Yes } else { Exit::No })
 }
 
 fn compare(before: &Plan, after: &Plan) -> [Table; 3] {

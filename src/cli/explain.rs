@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::Context;
 use itertools::Itertools;
 
-use super::Answer;
+use super::Exit;
 use super::options::{Cluster, Input, ip_address, namespace, qualify};
 use super::output::{BAD, GOOD, HEADING, Table, dials, print_tables, producers};
 use crate::PlannedRoute;
@@ -27,7 +27,7 @@ pub struct Args {
     namespace: Option<String>,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let (snapshot, namespace) = args.input.load(cluster, args.namespace.as_deref()).await?;
     let (cell, key) = (snapshot.cell(), qualify(&args.attachment, &namespace)?);
     let attachment = cell.attachments().get(&key);
@@ -62,7 +62,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
             )],
         );
     }
-    let answer = if routes.is_empty() { Answer::No } else { Answer::Yes };
+    let answer = if routes.is_empty() { Exit::No } else { Exit::Yes };
     print_tables(&[summary, routes, misses], "").map(|()| answer)
 }
 

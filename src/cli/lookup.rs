@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 
-use super::Answer as Exit;
+use super::Exit;
 use super::options::{Cluster, duration, ip_address, namespace, qualify, socket_address};
 use super::output::{BAD, DOUBTFUL, Format, PLAIN, Table, print_json, print_tables};
 use crate::lookup::http::vpc_identity;

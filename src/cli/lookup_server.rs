@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::lookup::Matching;
 use super::options::{Cluster, duration, socket_address};
-use super::{Answer, LogFormat};
+use super::{Exit, LogFormat};
 use crate::lookup::{Lookups, Settings, Source, http};
 use crate::server::{listen, termination};
 
@@ -53,7 +53,7 @@ pub struct Args {
     read_queue: u32,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let settings = Settings {
         source: args.source,
         batch_timeout: args.batch_timeout,
@@ -73,7 +73,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
         result = termination() => result?,
         result = axum::serve(listener, http::router(lookups)) => result?,
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 /// With zero, every use would be a read.

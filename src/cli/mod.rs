@@ -68,7 +68,7 @@ enum Command {
 
 /// How a command that did its work ends.
 #[derive(Clone, Copy, PartialEq)]
-enum Answer {
+enum Exit {
     Yes,
     No,
 }
@@ -99,8 +99,8 @@ pub fn main() -> ExitCode {
         result
     });
     match result {
-        Ok(Answer::Yes) => ExitCode::SUCCESS,
-        Ok(Answer::No) => ExitCode::from(1),
+        Ok(Exit::Yes) => ExitCode::SUCCESS,
+        Ok(Exit::No) => ExitCode::from(1),
         Err(error) => {
             anstream::eprintln!("{BAD}error:{BAD:#} {}", output::as_text(&format!("{error:#}")));
             ExitCode::from(2)
@@ -108,7 +108,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn dispatch(Cli { command, cluster }: Cli) -> anyhow::Result<Answer> {
+async fn dispatch(Cli { command, cluster }: Cli) -> anyhow::Result<Exit> {
     match &command {
         Command::Run(args) => start_logging(args.log_format, "info"),
         Command::LookupServer(args) => start_logging(args.log_format, "info"),
@@ -128,7 +128,7 @@ async fn dispatch(Cli { command, cluster }: Cli) -> anyhow::Result<Answer> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "serviceroute", &mut script);
-            print(&String::from_utf8(script)?).map(|()| Answer::Yes)
+            print(&String::from_utf8(script)?).map(|()| Exit::Yes)
         }
     }
 }

@@ -4,7 +4,7 @@ use super::options::{Cluster, Input, namespace};
 use super::output::{
     BAD, DOUBTFUL, GOOD, PLAIN, Table, dials, print, print_json, print_tables, producers,
 };
-use super::{Answer, mermaid};
+use super::{Exit, mermaid};
 use crate::Plan;
 use crate::cell::Cell;
 use crate::plan::Planner;
@@ -32,7 +32,7 @@ enum Format {
     Mermaid,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let cell = args.input.load(cluster, args.namespace.as_deref()).await?.0.cell();
     let mut plan = Planner::new(&cell, args.input.now()).document();
     if let Some(namespace) = &args.namespace {
@@ -47,7 +47,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
         Format::Yaml => print(&serde_saphyr::to_string(&plan)?),
         Format::Mermaid => print(&mermaid::diagram(&plan)),
     }?;
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 fn cut_to_node(plan: &mut Plan, cell: &Cell, node: &str) {

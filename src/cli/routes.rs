@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use kube::{Client, Config};
 
-use super::Answer;
+use super::Exit;
 use super::options::{DEFAULT_ADMIN_ADDR, socket_address};
 use super::output::{BAD, Format, PLAIN, Table, dials, print_json, print_tables, producers};
 use crate::{Key, Plan};
@@ -24,7 +24,7 @@ pub struct Args {
     output: Format,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Answer> {
+pub async fn run(args: Args) -> anyhow::Result<Exit> {
     let mut plan = fetch(args.admin_addr).await?;
     if let Some(attachment) = &args.attachment {
         for policy in &mut plan.policies {
@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> anyhow::Result<Answer> {
             "No routes on this node. `serviceroute explain` says why an attachment has none.",
         ),
     }?;
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 async fn fetch(address: SocketAddr) -> anyhow::Result<Plan> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::options::{Bgp, Cluster, DEFAULT_ADMIN_ADDR, DEFAULT_PIN_DIR, duration, socket_address};
-use super::{Answer, LogFormat};
+use super::{Exit, LogFormat};
 use crate::agent::{self, Settings};
 use crate::api::Name;
 use crate::key::is_subdomain;
@@ -55,7 +55,7 @@ pub struct Args {
     pub log_format: LogFormat,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let node = args.node.or_else(|| std::env::var("NODE_NAME").ok());
     let node = node.context("this node's name is required; pass --node NAME or set NODE_NAME")?;
     anyhow::ensure!(
@@ -76,7 +76,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
         audit_interval: args.audit_interval,
         watch_timeout: args.watch_timeout,
     };
-    agent::run(cluster.connect().await?, settings).await.map(|()| Answer::Yes)
+    agent::run(cluster.connect().await?, settings).await.map(|()| Exit::Yes)
 }
 
 /// An empty name is let through, since that is what an unset variable in a manifest looks like.

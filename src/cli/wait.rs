@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 use strum::IntoEnumIterator;
 use tokio::time::{Instant, timeout_at};
 
-use super::Answer;
+use super::Exit;
 use super::options::{Bgp, Cluster, duration, namespace, qualify};
 use super::output::{BAD, GOOD, Table, print_tables};
 use crate::Key;
@@ -46,7 +46,7 @@ enum Progress {
     Waiting(Vec<String>),
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Answer> {
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let client = cluster.connect().await?;
     let key =
         qualify(&args.policy, args.namespace.as_deref().unwrap_or(client.default_namespace()))?;
@@ -159,20 +159,20 @@ fn fault(
     }
 }
 
-fn report(key: &Key, progress: Progress) -> anyhow::Result<Answer> {
+fn report(key: &Key, progress: Progress) -> anyhow::Result<Exit> {
     let (answer, headline, details) = match progress {
         Progress::Done(nodes) => (
-            Answer::Yes,
+            Exit::Yes,
             format!("{key} is installed on every node that needs it ({nodes})"),
             Vec::new(),
         ),
         Progress::Refused(causes) => {
-            (Answer::No, format!("{key} does not serve all its consumers:"), causes)
+            (Exit::No, format!("{key} does not serve all its consumers:"), causes)
         }
-        Progress::Waiting(nodes) => (Answer::No, format!("timed out waiting for {key}:"), nodes),
+        Progress::Waiting(nodes) => (Exit::No, format!("timed out waiting for {key}:"), nodes),
     };
     let mut lines = Table::new(&[]);
-    lines.row(if answer == Answer::Yes { GOOD } else { BAD }, [&headline]);
+    lines.row(if answer == Exit::Yes { GOOD } else { BAD }, [&headline]);
     details.iter().for_each(|detail| lines.row(super::output::PLAIN, [&format!("  {detail}")]));
     print_tables(&[lines], "").map(|()| answer)
 }

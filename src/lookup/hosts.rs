@@ -46,10 +46,11 @@ pub async fn follow(shared: Arc<Shared>, resolver: TokioResolver) {
     loop {
         let mut earlier = std::mem::take(&mut running);
         {
-            let entries = &shared.catalog.read().entries;
+            let entries = &mut shared.catalog.write().entries;
+            // One that was released and named again has lost its addresses, and starts over.
+            let released = entries.take_released();
             for host in entries.hosts() {
-                // One that was released and named again has lost its addresses, and starts over.
-                let kept = if entries.is_untried(host) { None } else { earlier.remove(host) };
+                let kept = if released.contains(host) { None } else { earlier.remove(host) };
                 let start = || {
                     tasks.spawn(keep_resolved(
                         shared.clone(),

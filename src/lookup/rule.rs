@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn any_path_renders_from_the_kept_fields_as_from_the_whole_object() {
-        let pod = lab::workloads::pod("shop/web", &["10.0.0.1"])
+        let pod = lab::builtin::pod("shop/web", &["10.0.0.1"])
             .set("/metadata/annotations/a.b~1c", "x \"y\"\n")
             .0;
         for_seeds(500, |seed| {

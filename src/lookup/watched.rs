@@ -36,8 +36,8 @@ pub fn follow(
         while let Some((resource, event)) = events.next().await {
             let (result, event) = match event {
                 // Most clusters lack Istio, and that is nothing to report.
-                Event::Failed(Failure::NotServed) => {
-                    (Err(Failure::NotServed), Event::Listed(Vec::new()))
+                Event::Failed(Failure::NotServed) if resource.is_optional() => {
+                    (Ok(()), Event::Contact)
                 }
                 Event::Failed(failure) => (Err(failure.clone()), Event::Failed(failure)),
                 event => (Ok(()), event),

@@ -22,10 +22,10 @@ use tracing::{debug, warn};
 pub use stored::StoredStatus;
 pub use write::Write;
 
-use crate::Key;
 use crate::clock::{Shift, backoff};
 use crate::controller::Controller;
 use crate::health::Health;
+use crate::key::{Key, fingerprint};
 use crate::server::{Counters, register};
 use crate::watch::Failure;
 use agenda::{Agenda, Priority};
@@ -255,9 +255,4 @@ fn signed(duration: Duration) -> SignedDuration {
 /// A number from 0 to 1 that differs between nodes but not between reviews.
 fn jitter(node: &str, key: &Key) -> f64 {
     fingerprint((node, key)) as f64 / u64::MAX as f64
-}
-
-fn fingerprint(value: impl std::hash::Hash) -> u64 {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }

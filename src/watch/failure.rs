@@ -34,9 +34,16 @@ impl Failure {
         }
     }
 
-    /// A 504 is how a server says that it has never reached our version, as after a restore.
+    /// A 504 is how a server says that it has never reached our version, as after a restore. An
+    /// account that may list but not watch has only lists to catch up by.
     pub(super) fn needs_new_list(&self) -> bool {
-        matches!(self, Self::NotServed | Self::Expired(_) | Self::Refused { code: 504, .. })
+        matches!(
+            self,
+            Self::NotServed
+                | Self::Forbidden(_)
+                | Self::Expired(_)
+                | Self::Refused { code: 504, .. }
+        )
     }
 }
 

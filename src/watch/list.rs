@@ -1,7 +1,6 @@
 //! Paged lists with deadlines.
 
 use std::borrow::Cow;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use kube::api::{ApiResource, DynamicObject, GetParams, ListParams};
@@ -12,9 +11,10 @@ use serde_json::value::RawValue;
 use tokio::time::timeout;
 
 use super::Failure;
-use crate::Key;
+use crate::key::{Key, fingerprint};
 
-const PAGE_SIZE: u32 = 500;
+/// Seven kinds are listed at once, and their pages are most of the agent's peak memory.
+const PAGE_SIZE: u32 = 200;
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The objects of one kind, across the cluster unless narrowed.
@@ -24,6 +24,7 @@ pub struct Collection {
     namespace: Option<String>,
     fields: Option<String>,
     sample: Option<u32>,
+    is_optional: bool,
 }
 
 /// What identifies an object and its version, read without decoding the rest.
@@ -71,15 +72,13 @@ impl<'a> Head<'a> {
     }
 
     pub(super) fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        (&self.metadata.uid, &self.metadata.resource_version).hash(&mut hasher);
-        hasher.finish()
+        fingerprint((&self.metadata.uid, &self.metadata.resource_version))
     }
 }
 
 impl Collection {
     pub fn new(resource: ApiResource) -> Self {
-        Self { resource, namespace: None, fields: None, sample: None }
+        Self { resource, namespace: None, fields: None, sample: None, is_optional: false }
     }
 
     pub fn in_namespace(self, namespace: &str) -> Self {
@@ -94,6 +93,11 @@ impl Collection {
     /// Ends lists after one page of this many objects.
     pub fn sample(self, size: u32) -> Self {
         Self { sample: Some(size), ..self }
+    }
+
+    /// An optional kind that is not served lists as empty.
+    pub fn optional(self, is_optional: bool) -> Self {
+        Self { is_optional, ..self }
     }
 
     pub fn kind(&self) -> &str {
@@ -127,7 +131,10 @@ impl Collection {
             ..ListParams::default().limit(self.sample.unwrap_or(PAGE_SIZE))
         };
         loop {
-            let text = fetch(client, self.requests().list(&params)?).await?;
+            let text = match fetch(client, self.requests().list(&params)?).await {
+                Err(Failure::NotServed) if self.is_optional => return Ok(String::new()),
+                result => result?,
+            };
             let page: Page<'_> = serde_json::from_str(&text).map_err(Failure::transport)?;
             for item in page.items.into_iter().flatten() {
                 visit(Head::of(item.get())?, item.get());

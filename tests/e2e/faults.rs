@@ -11,7 +11,7 @@ use lab::{eventually, until, until_eq, within};
 use serde_json::{Value, json};
 
 use crate::harness::{BINARY, scenarios};
-use crate::status::{accepted, let_writes_settle};
+use crate::observe::{accepted, let_writes_settle};
 
 scenarios! {
     [Root] =>
@@ -117,7 +117,7 @@ fn the_api_server_is_frozen() {
 
 fn the_watch_gets_a_410_and_its_first_relist_is_cut_short() {
     let lab = Lab::start(BINARY);
-    // Over two pages, with what is cut off in the second.
+    // The cut comes after whole pages have been read.
     let elsewhere = objects::endpoint("aaa/none", V6.service(9));
     lab.api.apply_all((0..520).map(|number| policy(&format!("filler-{number}"), &elsewhere)));
     let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(200_000).collect();
@@ -287,19 +287,22 @@ fn the_agent_is_killed_in_its_first_pass(lab: &Lab) {
     lab.api.delete(day.greens_policy());
     // Each of these must be hooked, which makes the first pass long and its progress visible.
     let crowd =
-        (0..150).map(|number| attachment(&format!("c{number}"), &day.tenants[0].vpc, "node-a"));
-    day.node.netns.ip(&(0..75)
-        .map(|n| format!("link add blue-c{} type veth peer blue-c{}\n", n, n + 75))
+        (0..400).map(|number| attachment(&format!("c{number}"), &day.tenants[0].vpc, "node-a"));
+    day.node.netns.ip(&(0..200)
+        .map(|n| format!("link add blue-c{} type veth peer blue-c{}\n", n, n + 200))
         .collect::<String>());
     lab.api.apply_all(crowd);
 
     let hooked = || fs::read_dir(day.node.pin_dir().join("links")).unwrap().count();
-    for _ in 0..3 {
-        let (before, doomed) = (hooked(), lab.agent(&day.node).process());
-        while hooked() == before && doomed.logged("ready").is_empty() {}
+    let (before, mut doomed) = (hooked(), lab.agent(&day.node).process());
+    while hooked() == before {
+        assert_eq!(doomed.exit_status(), None);
     }
+    doomed.signal(Signal::SIGKILL);
+    assert!(doomed.logged("ready").is_empty(), "the kill came after the first pass");
+    drop(doomed);
     day.agent = lab.agent(&day.node).start();
-    assert_eq!(hooked(), 150 + 4);
+    assert_eq!(hooked(), 400 + 4);
     day.end();
 }
 
@@ -341,6 +344,7 @@ fn two_nodes_clocks_differ(lab: &Lab) {
     let [kept, ending] = [&blue, &green].map(|tenant| lab.consumer(&nodes[1], "web", tenant));
     let library =
         lab::run(std::process::Command::new("faketime").args(["now", "printenv", "LD_PRELOAD"]));
+    let before = Timestamp::now();
     let agents = [(&nodes[0], "+2s"), (&nodes[1], "-2s")].map(|(node, offset)| {
         let agent = lab.agent(node).env("LD_PRELOAD", library.trim()).env("FAKETIME", offset);
         agent.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").start()
@@ -352,18 +356,16 @@ fn two_nodes_clocks_differ(lab: &Lab) {
             .parse::<Timestamp>()
             .unwrap()
     };
-    assert!(started(&agents[0]) > started(&agents[1]), "the clocks were not shifted");
+    assert!(started(&agents[0]) >= before + 2.seconds(), "the clocks were not shifted");
     let traffic = Traffic::udp(&kept, V6.frontend());
     for policy in blue.policies.iter().chain(&green.policies) {
         until_eq(|| accepted(lab, policy)["reason"].clone(), "Accepted");
     }
 
-    let mut versions =
-        lab.api.watch(&Object::collection(objects::API_VERSION, "ServiceRoutePolicy"));
     lab.api.apply(&blue.policies[0].clone().valid_until(Timestamp::now() + 2.minutes()));
     let policy =
         lab.api.apply(&green.policies[0].clone().valid_until(Timestamp::now() + 4.seconds()));
-    versions.find(|line| line.contains("InvalidAuthorization")).unwrap();
+    until_eq(|| accepted(lab, &policy)["reason"].clone(), "InvalidAuthorization");
     assert!(ending.try_ask(V6.frontend()).is_err());
 
     let writes = || {

@@ -165,6 +165,9 @@ fn no_packet_is_misdelivered_or_mangled(lab: &Lab) {
                 (REDIRECT, "producer", Some([served, _]), Some([from, _])) => {
                     assert_eq!((served, from), (service, frontend))
                 }
+                (REDIRECT, "consumer" | "producer", Some(_), None) => {
+                    panic!("a packet was mangled")
+                }
                 (REDIRECT, "fabric", _, after) => {
                     assert_eq!(
                         input[22..54],

@@ -5,9 +5,10 @@ use std::net::UdpSocket;
 use etherparse::{Icmpv6Type, PacketBuilder, icmpv6::DestUnreachableCode};
 use lab::dns::{self, WHOAMI};
 use lab::objects::attachment;
-use lab::{Agent, Family, Family::V6, Lab, PATIENCE, Traffic, Wire, until, until_eq};
+use lab::{Family, Family::V6, Lab, PATIENCE, Traffic, Wire, until, until_eq};
 
 use crate::harness::scenarios;
+use crate::observe::packets;
 
 scenarios! {
     [Root] =>
@@ -17,10 +18,6 @@ scenarios! {
         a_flood_of_flows_breaks_nothing_for_another_consumer,
         strays_that_match_no_flow_go_nowhere,
         attachments_that_name_one_interface_get_no_routes;
-}
-
-pub fn packets(agent: &Agent, outcome: &str) -> f64 {
-    agent.metric(&format!(r#"serviceroute_packets_total{{outcome="{outcome}"}}"#))
 }
 
 #[track_caller]
@@ -136,7 +133,7 @@ fn octets(address: &str) -> [u8; 16] {
 }
 
 /// From port 4000 to port 53.
-pub fn udp_frame(source: &str, destination: &str) -> Vec<u8> {
+fn udp_frame(source: &str, destination: &str) -> Vec<u8> {
     let mut frame = Vec::new();
     let ip =
         PacketBuilder::ethernet2([2; 6], [0xee; 6]).ipv6(octets(source), octets(destination), 64);

@@ -1,6 +1,7 @@
 //! The product from outside: the real binary against a real API server and the real kernel.
 
 mod harness;
+mod observe;
 
 mod cluster;
 mod commands;

@@ -6,6 +6,7 @@ use lab::{Agent, Family::V6, Lab, run, until, until_eq};
 use serde_json::{Value, json};
 
 use crate::harness::scenarios;
+use crate::observe::{accepted, let_writes_settle};
 
 scenarios! {
     [Root] =>
@@ -17,12 +18,6 @@ scenarios! {
         twenty_agents_write_one_verdict_between_them;
 }
 
-pub fn accepted(lab: &Lab, policy: &Object) -> Value {
-    let conditions = lab.api.get(policy)["status"]["conditions"].take();
-    let mut conditions = conditions.as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == "Accepted").cloned().unwrap_or_default()
-}
-
 fn acknowledgments(lab: &Lab, policy: &Object) -> Vec<Value> {
     lab.api.get(policy)["status"]["nodes"].as_array().cloned().unwrap_or_default()
 }
@@ -32,13 +27,6 @@ fn writes(agents: &[Agent], labels: &str) -> f64 {
         .iter()
         .map(|it| it.metric(&format!("serviceroute_status_writes_total{{{labels}}}")))
         .sum()
-}
-
-/// Audits run twice a second, so this outlasts every agent's wait for its turn to write.
-pub fn let_writes_settle(agents: &[Agent]) {
-    let audits = || agents[0].metric("serviceroute_audits_total");
-    let before = audits();
-    until(audits, |&now| now >= before + 6.0);
 }
 
 fn the_verdict_is_written_with_an_event_and_other_conditions_stay(lab: &Lab) {

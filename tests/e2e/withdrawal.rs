@@ -7,7 +7,7 @@ use lab::dns::{self, WHOAMI};
 use lab::{Family::V6, Lab, PATIENCE, Signal, Traffic, eventually, until, until_eq};
 
 use crate::harness::scenarios;
-use crate::isolation::packets;
+use crate::observe::packets;
 
 scenarios! {
     [Root] =>
@@ -44,7 +44,7 @@ fn a_deadline_passes_on_time_with_the_agent_dead(lab: &Lab) {
     let _resolver = lab.resolver(&node, "resolver", &[&blue]);
     let web = lab.consumer(&node, "web", &blue);
     let agent = lab.agent(&node).start();
-    let end = Timestamp::now() + 6.seconds();
+    let end = Timestamp::now() + 10.seconds();
     lab.api.apply(&blue.policies[0].clone().valid_until(end));
     until(|| agent.policy(&blue.policies[0]), |it| it["routes"][0]["validUntil"].is_string());
     drop(agent);

@@ -9,6 +9,7 @@ use aya::maps::{HashMap, Map, MapData, MapError};
 use aya::programs::SchedClassifier;
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader, Pod, VerifierLogLevel};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::dataplane::NotInstalled;
 
@@ -51,8 +52,7 @@ pub struct Loaded(Ebpf);
 impl Loaded {
     /// Reuses the maps that are pinned in `directory`, and pins those that are not.
     pub fn open(directory: &Path, max_routes: u32) -> anyhow::Result<Self> {
-        let ebpf = EbpfLoader::new()
-            .btf(None)
+        let ebpf = loader_without_btf()?
             .verifier_log_level(VerifierLogLevel::STATS)
             .default_map_pin_directory(directory)
             .map_max_entries("routes", max_routes)
@@ -77,6 +77,15 @@ impl Loaded {
     pub fn table<K: Pod, V: Pod>(&mut self, name: &'static str) -> anyhow::Result<Table<K, V>> {
         Ok(Table { name, map: self.take(name)? })
     }
+}
+
+/// aya's only constructor parses all of the kernel's type information if it can open the file, which
+/// doubles the agent's peak memory. The programs use none of it, so for that call no file can be opened.
+fn loader_without_btf() -> nix::Result<EbpfLoader<'static>> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, 0, hard)?;
+    let loader = EbpfLoader::new();
+    setrlimit(Resource::RLIMIT_NOFILE, soft, hard).map(|()| loader)
 }
 
 /// A hash map whose errors say why a route is not installed.

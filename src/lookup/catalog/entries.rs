@@ -31,6 +31,7 @@ pub struct Entries {
     untried: HashSet<Name>,
     /// Those that have been tried, and never with success.
     failing: HashSet<Name>,
+    released: HashSet<Name>,
     /// Rings when the hosts change.
     changes: watch::Sender<()>,
 }
@@ -46,11 +47,10 @@ impl Entries {
         self.networks.set(key, networks);
         let is_new = |host: &&Name| self.hosts.first(host).is_none();
         self.untried.extend(hosts.iter().filter(is_new).cloned());
-        let earlier = self.hosts.held_by(key).to_vec();
-        self.hosts.set(key, hosts);
-        for released in earlier {
+        for released in self.hosts.set(key, hosts) {
             if self.hosts.first(&released).is_none() {
                 self.forget_host(&released);
+                self.released.insert(released);
             }
         }
         self.changes.send_replace(());
@@ -77,8 +77,9 @@ impl Entries {
         }
     }
 
-    pub fn is_untried(&self, host: &Name) -> bool {
-        self.untried.contains(host)
+    /// The hosts that lost their last entry since the previous call.
+    pub fn take_released(&mut self) -> HashSet<Name> {
+        std::mem::take(&mut self.released)
     }
 
     pub fn has_untried_hosts(&self) -> bool {

@@ -1,4 +1,5 @@
-//! The trimmed objects, and the matching rules that both sources share. Pure: time is an argument.
+//! The trimmed objects, and the matching rules that both sources share. It does no I/O, and
+//! time is an argument.
 
 mod entries;
 mod owners;
@@ -71,29 +72,32 @@ impl Catalog {
     /// Without an object, the key is absent now.
     pub fn set(&mut self, resource: Resource, key: Key, object: Option<Trimmed>, now: Instant) {
         match (resource, object) {
-            (_, Some(Trimmed::Entry(entry))) => self.entries.set(&key, Some(entry)),
-            (_, Some(Trimmed::Node(addresses))) => self.nodes.set(&key, addresses),
-            (_, Some(Trimmed::Service(service))) => self.services.set(&key, Some(service)),
+            (_, Some(Trimmed::Entry(entry))) => self.entries.set(&key, Some(*entry)),
+            (_, Some(Trimmed::Node(addresses))) => drop(self.nodes.set(&key, addresses)),
+            (_, Some(Trimmed::Service(service))) => self.services.set(&key, Some(*service)),
             (_, Some(Trimmed::Slice(slice))) => self.services.set_slice(&key, Some(slice)),
             (_, Some(Trimmed::Pod(pod))) => self.pods.set(&key, Some(pod), now),
-            (_, Some(Trimmed::Attachment(addresses))) => self.attachments.set(&key, addresses),
+            (_, Some(Trimmed::Attachment(addresses))) => {
+                drop(self.attachments.set(&key, addresses))
+            }
             (Resource::ServiceEntry, None) => self.entries.set(&key, None),
-            (Resource::Node, None) => self.nodes.set(&key, Vec::new()),
+            (Resource::Node, None) => drop(self.nodes.set(&key, Vec::new())),
             (Resource::Service, None) => self.services.set(&key, None),
             (Resource::EndpointSlice, None) => self.services.set_slice(&key, None),
             (Resource::Pod, None) => self.pods.set(&key, None, now),
-            (Resource::Attachment, None) => self.attachments.set(&key, Vec::new()),
+            (Resource::Attachment, None) => drop(self.attachments.set(&key, Vec::new())),
         }
     }
 
-    /// A kind that is not served is an empty one.
+    /// Before its first list, only being forbidden settles a kind. Any other failure may pass, and
+    /// answers given without the kind would be wrong.
     pub fn note_read(&mut self, resource: Resource, result: Result<(), Failure>) {
-        let was_listed = result.is_ok();
-        self.reads.insert(
-            resource,
-            result.or_else(|it| if it == Failure::NotServed { Ok(()) } else { Err(it) }),
-        );
-        self.has_listed |= was_listed;
+        self.has_listed |= result.is_ok() && !resource.is_optional();
+        if matches!(result, Ok(()) | Err(Failure::Forbidden(_)))
+            || self.reads.contains_key(&resource)
+        {
+            self.reads.insert(resource, result);
+        }
     }
 
     /// Whether a first read is still under way.
@@ -101,13 +105,13 @@ impl Catalog {
         self.reads.len() < Resource::iter().len() || self.entries.has_untried_hosts()
     }
 
-    /// Ready once every kind has been tried, and one could be listed.
+    /// Ready once every kind is listed or forbidden, unless nothing could be listed.
     pub fn readiness(&self) -> Result<(), String> {
         if self.has_listed && self.reads.len() == Resource::iter().len() {
             return Ok(());
         }
         let explain = |resource| match self.reads.get(&resource) {
-            None => Some(format!("{resource}: still listing")),
+            None => Some(format!("{resource}: not listed yet; the log shows any failure")),
             Some(result) => result.as_ref().err().map(|failure| format!("{resource}: {failure}")),
         };
         Err(Resource::iter().filter_map(explain).join("\n"))

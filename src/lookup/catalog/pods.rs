@@ -5,17 +5,19 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use by_address::ByAddress;
 use tokio::time::Instant;
 
-use super::owners::{add_to, remove_from};
 use crate::Key;
 use crate::api::Name;
+use crate::index::{Edit, Index};
 use crate::lookup::rule::Fields;
 use crate::selector::Labels;
 
 pub struct Pod {
     pub key: Key,
-    pub uid: Name,
+    /// A fingerprint of it.
+    pub uid: u64,
     pub labels: Labels,
     pub node: Option<Name>,
     /// Kind and name.
@@ -32,7 +34,7 @@ pub struct Pod {
 pub struct Pods {
     grace: Duration,
     by_name: HashMap<Key, Arc<Pod>>,
-    by_address: HashMap<IpAddr, Vec<Arc<Pod>>>,
+    by_address: Index<IpAddr, ByAddress<Arc<Pod>>>,
     /// Oldest first.
     deleted: VecDeque<Arc<Pod>>,
 }
@@ -52,7 +54,7 @@ impl Pods {
         Self { grace, ..Self::default() }
     }
 
-    pub fn set(&mut self, key: &Key, new: Option<Box<Pod>>, now: Instant) {
+    pub fn set(&mut self, key: &Key, new: Option<Arc<Pod>>, now: Instant) {
         if let Some(old) = self.by_name.get(key).filter(|old| !old.is_deleted()).cloned() {
             // A namesake with another UID means that the old one was deleted unseen.
             if new.as_ref().is_some_and(|new| new.uid == old.uid) {
@@ -62,10 +64,8 @@ impl Pods {
                 self.deleted.push_back(old);
             }
         }
-        if let Some(new) = new.map(Arc::<Pod>::from) {
-            for &address in &new.addresses {
-                add_to(&mut self.by_address, address, new.clone());
-            }
+        if let Some(new) = new {
+            self.index(Edit::Add, &new);
             self.by_name.insert(new.key.clone(), new);
         }
         while let Some(expired) = self.deleted.pop_front_if(|pod| !pod.counts(now)) {
@@ -78,15 +78,19 @@ impl Pods {
     }
 
     pub fn at(&self, address: IpAddr, now: Instant) -> Option<&Pod> {
-        let holders = self.by_address.get(&address)?.iter().filter(|pod| pod.counts(now));
+        let holders = self.by_address.get(&address).map(|it| &it.0).filter(|pod| pod.counts(now));
         holders.min_by_key(|pod| (pod.has_terminated, pod.is_deleted(), &pod.key)).map(Arc::as_ref)
+    }
+
+    fn index(&mut self, edit: Edit, pod: &Arc<Pod>) {
+        for address in &pod.addresses {
+            self.by_address.edit(edit, address, &ByAddress(pod.clone()));
+        }
     }
 
     /// Removes this very version, and never a later holder of its name or address.
     fn forget(&mut self, pod: &Arc<Pod>) {
-        for address in &pod.addresses {
-            remove_from(&mut self.by_address, address, |other| Arc::ptr_eq(other, pod));
-        }
+        self.index(Edit::Remove, pod);
         if self.by_name.get(&pod.key).is_some_and(|other| Arc::ptr_eq(other, pod)) {
             self.by_name.remove(&pod.key);
         }

@@ -7,7 +7,7 @@ use super::owners::Owners;
 use super::pods::Pod;
 use crate::Key;
 use crate::api::Name;
-use crate::index::Edit;
+use crate::index::{Edit, Index};
 use crate::lookup::rule::Fields;
 use crate::selector::{Selector, SelectorIndex};
 
@@ -29,9 +29,9 @@ pub struct Services {
     addresses: Owners<IpAddr>,
     /// By namespace.
     selectors: HashMap<Name, SelectorIndex<Key>>,
-    /// The owners are slices.
-    backends: Owners<IpAddr>,
-    service_of_slice: HashMap<Key, Key>,
+    slices: HashMap<Key, Slice>,
+    /// Each service, with the slice that lists the address.
+    backends: Index<IpAddr, (Key, Key)>,
 }
 
 impl Services {
@@ -51,10 +51,13 @@ impl Services {
     }
 
     pub fn set_slice(&mut self, key: &Key, new: Option<Slice>) {
-        self.service_of_slice.remove(key);
-        self.service_of_slice
-            .extend(new.as_ref().map(|slice| (key.clone(), slice.service.clone())));
-        self.backends.set(key, new.map(|slice| slice.ready).unwrap_or_default());
+        let old = self.slices.remove(key);
+        for (edit, slice) in [(Edit::Remove, &old), (Edit::Add, &new)] {
+            let Some(Slice { service, ready }) = slice else { continue };
+            let listing = (service.clone(), key.clone());
+            ready.iter().for_each(|address| self.backends.edit(edit, address, &listing));
+        }
+        self.slices.extend(new.map(|slice| (key.clone(), slice)));
     }
 
     pub fn at(&self, address: IpAddr) -> Option<&Key> {
@@ -63,8 +66,7 @@ impl Services {
 
     /// The first whose slices list the address as ready.
     pub fn listing(&self, address: IpAddr) -> Option<(&Key, &Fields)> {
-        let keys = self.backends.all(&address).filter_map(|slice| self.service_of_slice.get(slice));
-        self.first(keys, |_| true)
+        self.first(self.backends.get(&address).map(|(service, _)| service), |_| true)
     }
 
     pub fn selecting(&self, pod: &Pod) -> Option<(&Key, &Fields)> {

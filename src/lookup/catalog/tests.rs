@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use itertools::Itertools;
+use lab::builtin::{pod, service_entry};
 use lab::objects::Object;
-use lab::workloads::{pod, service_entry};
 
 use super::*;
 
@@ -84,7 +84,6 @@ fn one_update_that_fails_a_pod_and_clears_its_address_clears_the_index() {
 #[test]
 fn a_kind_that_cannot_be_read_makes_only_a_miss_unknown() {
     let mut scene = Scene::new();
-    scene.catalog.note_read(Resource::ServiceEntry, Err(Failure::NotServed));
     assert_eq!(scene.holder(), "NotFound");
     scene.catalog.note_read(Resource::Node, Err(Failure::Forbidden(String::new())));
     assert_eq!(scene.holder(), "Unknown");
@@ -110,4 +109,15 @@ fn a_host_keeps_its_addresses_through_a_failure_until_no_entry_names_it() {
     assert_eq!(scene.holder(), "second");
     scene.set(&second, false);
     assert_eq!((scene.holder(), scene.catalog.entries.hosts().count()), ("NotFound".into(), 0));
+}
+
+#[test]
+fn a_failed_first_list_is_not_ready_but_a_forbidden_kind_is() {
+    let mut catalog = Catalog::new(&Settings::default());
+    let others = Resource::iter().filter(|&resource| resource != Resource::Pod);
+    others.for_each(|resource| catalog.note_read(resource, Ok(())));
+    catalog.note_read(Resource::Pod, Err(Failure::Silent(GRACE)));
+    assert!(catalog.readiness().unwrap_err().starts_with("Pod:"));
+    catalog.note_read(Resource::Pod, Err(Failure::Forbidden(String::new())));
+    assert_eq!(catalog.readiness(), Ok(()));
 }

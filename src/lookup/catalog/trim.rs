@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
@@ -14,9 +14,9 @@ use serde::Deserialize;
 use super::entries::Entry;
 use super::pods::Pod;
 use super::services::{Service, Slice};
-use crate::Key;
 use crate::api::{self, Metadata, Name, Object, parse};
 use crate::cell::Attachment;
+use crate::key::{Key, fingerprint};
 use crate::lookup::Settings;
 use crate::lookup::rule::Root;
 use crate::watch::Collection;
@@ -45,16 +45,21 @@ pub enum Resource {
 }
 
 pub enum Trimmed {
-    Entry(Entry),
+    Entry(Box<Entry>),
     Node(Vec<IpAddr>),
-    Service(Service),
+    Service(Box<Service>),
     Slice(Slice),
-    Pod(Box<Pod>),
+    Pod(Arc<Pod>),
     /// Each address, after its VPC's identity.
     Attachment(Vec<(Name, IpAddr)>),
 }
 
 impl Resource {
+    /// Whether a cluster may lack the kind.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::ServiceEntry | Self::Attachment)
+    }
+
     pub fn collection(self) -> Collection {
         // Every Istio since 1.5 serves this version.
         let entries = GroupVersionKind::gvk("networking.istio.io", "v1beta1", "ServiceEntry");
@@ -66,6 +71,7 @@ impl Resource {
             Self::Pod => ApiResource::erase::<core::Pod>(&()),
             Self::Attachment => api::Kind::Attachment.resource(),
         })
+        .optional(self.is_optional())
     }
 }
 
@@ -105,9 +111,9 @@ struct EntryEndpoint {
 impl Trimmer {
     pub fn trim(&self, resource: Resource, key: &Key, json: &str) -> Result<Trimmed, String> {
         Ok(match resource {
-            Resource::ServiceEntry => Trimmed::Entry(self.entry(key, json)?),
+            Resource::ServiceEntry => Trimmed::Entry(self.entry(key, json)?.into()),
             Resource::Node => Trimmed::Node(node(parse(json)?)),
-            Resource::Service => Trimmed::Service(self.service(json)?),
+            Resource::Service => Trimmed::Service(self.service(json)?.into()),
             Resource::EndpointSlice => Trimmed::Slice(slice(key, parse(json)?)),
             Resource::Pod => Trimmed::Pod(self.pod(key, json)?),
             Resource::Attachment => {
@@ -120,14 +126,14 @@ impl Trimmer {
         })
     }
 
-    pub fn pod(&self, key: &Key, json: &str) -> Result<Box<Pod>, String> {
+    pub fn pod(&self, key: &Key, json: &str) -> Result<Arc<Pod>, String> {
         let Object { metadata, spec, status } = parse::<Object<PodSpec, PodStatus>>(json)?;
         let status = status.unwrap_or_default();
         let own = status.addresses.iter().filter(|_| !spec.host_network);
-        Ok(Box::new(Pod {
+        Ok(Arc::new(Pod {
             key: key.clone(),
             workload: workload(&metadata),
-            uid: metadata.uid,
+            uid: fingerprint(metadata.uid),
             labels: metadata.labels.into(),
             node: spec.node_name,
             addresses: own.filter_map(|it| address(&it.ip)).collect(),

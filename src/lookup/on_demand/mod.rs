@@ -1,6 +1,8 @@
 //! The `on-demand` source: a miss queues one read, and two lanes each run one read at a time.
 
 mod cache;
+mod fetch;
+mod pods;
 mod reader;
 
 use std::collections::HashSet;
@@ -16,10 +18,11 @@ use tokio::time::Instant;
 use super::{Answer, Glance, Query, Settings, Shared};
 use crate::server::{Gauges, register};
 use cache::Cache;
+use fetch::Fetcher;
 use reader::Reader;
 
-/// Callers that wait never queue behind those that do not.
-#[derive(Clone, Copy, Debug, strum::IntoStaticStr)]
+/// Callers that wait do not queue behind those that do not, though both share the lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Lane {
     Background,
@@ -28,7 +31,8 @@ pub enum Lane {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Job {
-    Read(Query),
+    /// With the caller's lane, which decides how long the answer is kept.
+    Read(Query, Lane),
     /// Finds out whether anything can be read.
     Probe,
 }
@@ -68,7 +72,8 @@ impl OnDemand {
             ),
             readiness: Mutex::new(Err("nothing has been read yet".into())),
         });
-        let reader = Arc::new(Reader::new(shared.clone(), client, settings, registry));
+        let reader =
+            Arc::new(Reader::new(shared.clone(), Fetcher::new(client, settings, registry)));
         for (lane, jobs) in [(Lane::Background, first), (Lane::Waiting, second)] {
             source.depth.get_or_create(&[("lane", lane.into())]).set(0);
             tasks.spawn(source.clone().work(lane, jobs, reader.clone(), shared.clone()));
@@ -78,8 +83,9 @@ impl OnDemand {
 
     pub fn glance(&self, query: &Query, lane: Lane) -> Glance {
         let (cached, is_due) = self.cache.get(query, Instant::now());
-        let is_queued = is_due && self.push(lane, Job::Read(query.clone()));
-        // A cached failure is tried again in the background, and makes nobody wait.
+        // Nobody waits for a refresh, not even of a cached failure.
+        let queue = if cached.is_some() { Lane::Background } else { lane };
+        let is_queued = is_due && self.push(queue, Job::Read(query.clone(), lane));
         Glance {
             is_coming: is_queued && cached.is_none(),
             answer: cached.unwrap_or(Answer::Unknown),
@@ -122,14 +128,14 @@ impl OnDemand {
                     *self.readiness.lock() = result;
                 }
                 // The other lane may have read it meanwhile.
-                Job::Read(query) if self.cache.get(query, Instant::now()).1 => {
+                Job::Read(query, caller) if self.cache.get(query, Instant::now()).1 => {
                     let answer = reader.read(query).await;
                     if answer != Answer::Unknown {
                         *self.readiness.lock() = Ok(());
                     }
-                    self.cache.record(query, answer, lane, Instant::now());
+                    self.cache.record(query, answer, *caller, Instant::now());
                 }
-                Job::Read(_) => {}
+                Job::Read(..) => {}
             }
             self.lanes[lane as usize].open.lock().remove(&job);
             self.depth.get_or_create(&[("lane", lane.into())]).dec();

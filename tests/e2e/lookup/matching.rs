@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use hickory_resolver::proto::op::Query;
 use hickory_resolver::proto::rr::{RData, Record};
 use jiff::Timestamp;
+use lab::builtin::{node, pod, service, service_entry, service_entry_crd, slice};
 use lab::objects::{attachment, vpc};
-use lab::workloads::{node, pod, service, service_entry, service_entry_crd, slice};
 use lab::{Lab, dns, run, until_eq};
 use serde_json::json;
 
@@ -163,6 +163,11 @@ fn both_sources_follow_hosts_and_a_late_istio() {
     expect("198.51.100.1", "NotFound");
 
     lab.api.delete(&entry);
+    expect("198.51.100.2", "NotFound");
+
+    lab.api.apply(&entry);
+    expect("198.51.100.2", "ServiceEntry mesh/db");
+    lab.api.delete(&service_entry_crd());
     expect("198.51.100.2", "NotFound");
 }
 

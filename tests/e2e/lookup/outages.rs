@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use lab::workloads::{node, pod};
+use lab::builtin::{node, pod};
 use lab::{Lab, Relay, Signal, until, until_eq};
 use serde_json::{Value, json};
 
@@ -31,6 +31,18 @@ fn forbid(lab: &Lab, resources: &[&str]) {
     let core = role.0["rules"][0]["resources"].as_array_mut().unwrap();
     core.retain(|it| !resources.contains(&it.as_str().unwrap()));
     lab.api.apply(&role);
+    for resource in resources {
+        let user = "system:serviceaccount:serviceroute-system:serviceroute-lookup";
+        let review = json!({"spec": {"user": user, "resourceAttributes": {"verb": "list", "resource": resource}}});
+        let ask = || {
+            lab.api.request(
+                "POST",
+                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                Some(("application/json", &review)),
+            )
+        };
+        until_eq(|| ask().unwrap()["status"]["allowed"].take(), false);
+    }
 }
 
 fn addresses(block: u8, count: u8) -> Vec<String> {
@@ -64,7 +76,7 @@ fn a_forbidden_kind_is_skipped_and_heals() {
     let servers = [Server::start(&lab, &[]), Server::start(&lab, &super::EAGER)];
     for server in &servers {
         server.expect("10.1.0.1", "Pod shop/web");
-        assert_eq!(summary(&server.ask("192.168.0.1")), "Unknown");
+        assert_eq!(resolve(server, &json!({"ips": ["192.168.0.1"], "wait": true})), ["Unknown"]);
         assert!(server.0.process.log().contains("forbidden; check this account's RBAC"));
     }
 
@@ -168,6 +180,8 @@ fn on_demand_has_at_most_two_reads_in_flight() {
         until_eq(|| server.metrics().sum("serviceroute_lookup_read_queue_depth"), 240.0);
         let arrivals = || lab.control_plane.audit().iter().filter(|it| it["verb"] == "get").count();
         until(arrivals, |&count| count >= 2);
+        // Nothing signals that no third is coming.
+        thread::sleep(std::time::Duration::from_millis(500));
         assert_eq!(arrivals(), 2);
         lab.control_plane.signal_etcd(Signal::SIGCONT);
     });

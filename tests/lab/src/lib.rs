@@ -9,6 +9,7 @@
 mod agent;
 mod api;
 pub mod assets;
+pub mod builtin;
 mod control_plane;
 pub mod dns;
 mod http;
@@ -24,7 +25,6 @@ mod tenant;
 mod traffic;
 mod wire;
 mod workload;
-pub mod workloads;
 
 use std::cell::Cell;
 use std::fmt::Debug;

@@ -147,6 +147,7 @@ impl<T: Send + 'static> Background<T> {
 impl<T> Drop for Background<T> {
     fn drop(&mut self) {
         self.running.store(false, Ordering::Relaxed);
-        drop(self.thread.take().map(JoinHandle::join));
+        let has_failed = self.thread.take().is_some_and(|thread| thread.join().is_err());
+        assert!(!has_failed || thread::panicking(), "a background thread failed");
     }
 }

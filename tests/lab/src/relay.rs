@@ -18,7 +18,7 @@ pub struct Relay {
 #[derive(Default)]
 struct Faults {
     /// Holding them keeps a silenced connection open.
-    clients: Mutex<Vec<TcpStream>>,
+    clients: Mutex<Vec<Option<TcpStream>>>,
     /// Connections numbered below this stay open and carry nothing.
     silent_below: AtomicUsize,
     /// Unless 0, a connection is closed once it has carried more than this toward its client.
@@ -41,7 +41,7 @@ impl Relay {
                 let Ok(server) = TcpStream::connect(server) else { continue };
                 let mut clients = shared.clients.lock().unwrap();
                 let number = clients.len();
-                clients.push(client.try_clone().unwrap());
+                clients.push(client.try_clone().ok());
                 for (from, to) in [(&client, &server), (&server, &client)] {
                     let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
                     let faults = shared.clone();
@@ -59,7 +59,7 @@ impl Relay {
 
     /// Closes the connections that are open now.
     pub fn hang_up(&self) {
-        for client in self.faults.clients.lock().unwrap().iter() {
+        for client in self.faults.clients.lock().unwrap().iter_mut().filter_map(Option::take) {
             let _ = client.shutdown(Shutdown::Both);
         }
     }
@@ -91,6 +91,7 @@ impl Faults {
         }
         if !is_silent() {
             let _ = (to.shutdown(Shutdown::Both), from.shutdown(Shutdown::Both));
+            self.clients.lock().unwrap()[number] = None;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Builders for the kinds that lookups read.
+//! Builders for the kinds that lookups read, most of them built into Kubernetes.
 
 use serde_json::{Value, json};
 
