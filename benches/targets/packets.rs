@@ -73,8 +73,8 @@ pub fn run(report: &mut Report) {
         (&plain.client, BACKEND, &plain.server, BACKEND),
         (&proxied.client, kube_proxy::service_address(0), &proxied.server, BACKEND),
     ];
-    let measures: [(_, fn(Path<'_>) -> f64, _); 2] = [
-        ("Local TCP throughput", throughput, "Gbit/s"),
+    let measures = [
+        ("Local TCP throughput", throughput as fn(Path<'_>) -> f64, "Gbit/s"),
         ("Local UDP round trips", round_trips, "thousand/s"),
     ];
     for (name, measure, unit) in measures {

@@ -47,7 +47,7 @@ pub fn run(report: &mut Report) {
         );
         attempts()
     };
-    let after = (0..changes).map(change).last().unwrap();
+    let after = (0..changes).fold(before, |_, number| change(number));
     let [conditions, acknowledgments] =
         [0, 1].map(|kind| (after[kind] - before[kind]) / changes as f64);
     report.row(

@@ -10,7 +10,7 @@ use crate::api::Kind;
 use crate::cell::{Attachment, Cell, Update};
 use crate::controller::Controller;
 use crate::dataplane::Dataplane;
-use crate::health::Health;
+use crate::health::Prober;
 use crate::status::{Outbox, StoredStatus, Subject, View, Write};
 use crate::watch::State::Present;
 use crate::watch::{Change, Event, Stores};
@@ -21,7 +21,7 @@ pub type Decoded = Box<(Update, Option<Box<StoredStatus>>)>;
 
 pub struct State {
     pub controller: Controller,
-    pub health: Health,
+    pub health: Prober,
     pub outbox: Outbox,
     stores: Stores,
     registry: Registry,
@@ -43,7 +43,7 @@ impl State {
                 dataplane,
                 &mut registry,
             ),
-            health: Health::new(&mut registry),
+            health: Prober::new(&mut registry),
             outbox: Outbox::new(settings.ack_ttl, &mut registry),
             stores: Stores::new(Kind::iter().map(Kind::into), &mut registry),
             registry,

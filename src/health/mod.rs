@@ -49,14 +49,14 @@ pub struct Duty {
     pub probes: Vec<Probe>,
 }
 
-pub struct Health {
+pub struct Prober {
     /// By the report's key. `None` until the first `replan`.
     duties: Option<HashMap<Key, Duty>>,
     decisions: HashMap<Probe, Decision>,
     gauges: Gauges<1>,
 }
 
-impl Health {
+impl Prober {
     pub fn new(registry: &mut Registry) -> Self {
         let gauges =
             register(registry, "serviceroute_producers", "This node's probed producers, by state");

@@ -105,11 +105,11 @@ impl NameRule {
             let (_, Fields(values)) = objects.iter().find(|(other, _)| *other == root)?;
             values.get(position).map(Name::as_str).filter(|value| !value.is_empty())
         };
-        let render = |part| match part {
-            &Part::Text(ref text) => text.as_str(),
+        let texts = self.parts.iter().map(|part| match part {
+            Part::Text(text) => text.as_str(),
             Part::FirstOf(choices) => choices.iter().find_map(value).unwrap_or(NONE),
-        };
-        self.parts.iter().map(render).collect()
+        });
+        texts.collect()
     }
 
     fn paths_from(&self, root: Root) -> impl Iterator<Item = &[String]> {

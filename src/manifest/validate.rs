@@ -29,6 +29,9 @@ pub fn accept(mut document: Value, default_namespace: &str) -> Result<Option<Acc
             if name.is_empty() { "a document".into() } else { format!("object {name:?}") };
         return Err(format!("{subject} has no kind; is this a Kubernetes manifest?"));
     };
+    if written.is_empty() || !written.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return Err(format!("object {name:?}: kind: {written:?} cannot be the name of any kind"));
+    }
     if written == "List" {
         return Err("a List has no array named items".into());
     }

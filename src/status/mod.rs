@@ -24,7 +24,7 @@ pub use write::Write;
 
 use crate::clock::{Shift, backoff};
 use crate::controller::Controller;
-use crate::health::Health;
+use crate::health::Prober;
 use crate::key::{Key, fingerprint};
 use crate::server::{Counters, register};
 use crate::watch::Failure;
@@ -55,7 +55,7 @@ pub type Subject = (Topic, Key);
 /// What the reviews read.
 pub struct View<'a> {
     pub controller: &'a Controller,
-    pub health: &'a Health,
+    pub health: &'a Prober,
     /// No watch is known to be behind.
     pub is_current: bool,
     pub now: Timestamp,

@@ -11,7 +11,7 @@ use super::{Change, Event, Failure, State};
 use crate::server::{Counters, Gauges, register};
 
 pub struct Stores {
-    kinds: BTreeMap<&'static str, Health>,
+    kinds: BTreeMap<&'static str, Standing>,
     events: Counters<1>,
     undecodable: Counters<1>,
     errors: Counters<1>,
@@ -21,7 +21,7 @@ pub struct Stores {
 }
 
 #[derive(Default)]
-struct Health {
+struct Standing {
     synced: bool,
     failure: Option<Failure>,
 }
@@ -29,7 +29,7 @@ struct Health {
 impl Stores {
     pub fn new(kinds: impl IntoIterator<Item = &'static str>, registry: &mut Registry) -> Self {
         let stores = Self {
-            kinds: kinds.into_iter().map(|kind| (kind, Health::default())).collect(),
+            kinds: kinds.into_iter().map(|kind| (kind, Standing::default())).collect(),
             events: register(registry, "serviceroute_events", "Object changes received"),
             undecodable: register(
                 registry,
@@ -72,18 +72,18 @@ impl Stores {
         now: Timestamp,
     ) -> Vec<Change<T>> {
         let labels = [("kind", kind)];
-        let health = self.kinds.entry(kind).or_default();
+        let standing = self.kinds.entry(kind).or_default();
         let changes = match event {
             Event::Failed(failure) => {
                 self.errors.get_or_create(&labels).inc();
-                if health.failure.as_ref() != Some(&failure) {
+                if standing.failure.as_ref() != Some(&failure) {
                     warn!(kind, cause = ?failure.to_string(), "cannot follow a kind; retrying");
                 }
-                health.failure = Some(failure);
+                standing.failure = Some(failure);
                 return Vec::new();
             }
             Event::Listed(changes) => {
-                health.synced = true;
+                standing.synced = true;
                 self.synced.get_or_create(&labels).set(1);
                 self.lists.get_or_create(&labels).inc();
                 changes
@@ -91,7 +91,7 @@ impl Stores {
             Event::Changed(change) => vec![change],
             Event::Contact => Vec::new(),
         };
-        if health.failure.take().is_some() {
+        if standing.failure.take().is_some() {
             info!(kind, "following the kind again");
         }
         let undecodable =
@@ -103,18 +103,18 @@ impl Stores {
     }
 
     pub fn are_synced(&self) -> bool {
-        self.kinds.values().all(|health| health.synced)
+        self.kinds.values().all(|standing| standing.synced)
     }
 
     /// Synced, and no watch is known to have fallen behind.
     pub fn are_current(&self) -> bool {
-        self.kinds.values().all(|health| health.synced && health.failure.is_none())
+        self.kinds.values().all(|standing| standing.synced && standing.failure.is_none())
     }
 
     /// One line for each kind that has not synced.
     pub fn explain_unsynced(&self) -> String {
-        let unsynced = self.kinds.iter().filter(|(_, health)| !health.synced);
-        let mut lines = unsynced.map(|(kind, health)| match &health.failure {
+        let unsynced = self.kinds.iter().filter(|(_, standing)| !standing.synced);
+        let mut lines = unsynced.map(|(kind, standing)| match &standing.failure {
             Some(failure) => format!("{kind}: {failure}"),
             None => format!("{kind}: still listing"),
         });

@@ -85,6 +85,7 @@ fn a_near_miss_is_an_error_that_names_the_object_and_the_field() {
         ("\"fd10::a/64\"", "\"fd10::a\"".into()),
         ("kind: VPC\n", "".into()),
         ("kind: VPC\n", "kind: List\n".into()),
+        ("kind: VPC\n", "kind: VPC.\n".into()),
         ("  port: 53", "\tport: 53".into()),
     ];
     let errors = cases.map(|(from, to): (&str, String)| {
@@ -104,7 +105,7 @@ fn input_past_a_limit_is_refused() {
     assert!(refusal(&mut "[".repeat(100_000).as_bytes()).contains("limit"));
     let level = |n: u8| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(10));
     let bomb = format!("a0: &a0 x\n{}", (1..12).map(level).collect::<String>());
-    assert!(refusal(&mut bomb.as_bytes()).to_lowercase().contains("alias"));
+    assert!(refusal(&mut bomb.as_bytes()).contains("budget"));
 }
 
 #[test]

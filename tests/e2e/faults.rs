@@ -327,7 +327,8 @@ fn the_crds_come_late_and_have_fields_that_we_do_not_know() {
     let _resolver = lab.resolver(&node, "resolver", &[&blue]);
     let web = lab.consumer(&node, "web", &blue);
 
-    agent.wait_for(&web.attachment);
+    agent.public.wait_until_ready();
+    agent.wait_for_routes(2);
     web.ask(blue.frontend);
     let stored = until(|| lab.api.get(&theirs), |it| it["status"]["nodes"][0]["ready"] == true);
     assert_eq!(

@@ -165,8 +165,14 @@ fn no_packet_is_misdelivered_or_mangled(lab: &Lab) {
                 (REDIRECT, "producer", Some([served, _]), Some([from, _])) => {
                     assert_eq!((served, from), (service, frontend))
                 }
+                // It met a flow from the other node, and was wrapped with its addresses as they are.
+                (REDIRECT, "producer", Some([served, _]), None)
+                    if output.len() == input.len() + 40 =>
+                {
+                    assert_eq!(served, service)
+                }
                 (REDIRECT, "consumer" | "producer", Some(_), None) => {
-                    panic!("a packet was mangled")
+                    panic!("mangled:\n{input:02x?}\n{output:02x?}")
                 }
                 (REDIRECT, "fabric", _, after) => {
                     assert_eq!(
@@ -181,7 +187,7 @@ fn no_packet_is_misdelivered_or_mangled(lab: &Lab) {
             }
         }
     });
-    assert_eq!(verdicts.borrow().len(), 9, "some hook never gave some verdict");
+    assert_eq!(verdicts.borrow().len(), 9, "too few seeds for every hook to give every verdict");
 }
 
 /// The parser goes by the version in the header, and the kernel drops what belies its ethertype.

@@ -30,6 +30,8 @@ fn a_new_consumers_first_query_is_answered(lab: &Lab) {
     let tenants = [lab.tenant("blue", 1, Family::V6), lab.tenant("green", 2, Family::V4)];
     let _resolver = lab.resolver(&node, "resolver", &tenants.each_ref());
 
+    until(|| agent.policies(), |all| all.iter().filter(|it| it["accepted"] == true).count() == 4);
+
     for tenant in &tenants {
         let web = lab.consumer(&node, "web", tenant);
         agent.wait_for(&web.attachment);

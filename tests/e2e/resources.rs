@@ -165,7 +165,10 @@ fn admission_allows_unpinned_policies_only_in_named_namespaces() {
     lab.api.apply_all(objects::read(&lab::repository().join("config/admission/policy.yaml")));
 
     let refusal = eventually(|| match lab.api.try_apply(&unpinned("blue")) {
-        Ok(admitted) => Err(lab.api.delete(&admitted)),
+        Ok(admitted) => {
+            lab.api.delete(&admitted);
+            Err("it was admitted")
+        }
         Err(refusal) => Ok(refusal),
     });
     assert!(refusal.message.contains("consumerVPCRef"), "{refusal:?}");

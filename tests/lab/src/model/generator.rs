@@ -167,8 +167,8 @@ impl Generator {
             2..5 => endpoint.set("/spec/attachmentSelector", self.selector()),
             _ => endpoint,
         };
-        let options: [(u8, fn(Object) -> Object); 4] = [
-            (5, Object::tcp),
+        let options = [
+            (5, Object::tcp as fn(Object) -> Object),
             (4, Object::node_local),
             (2, |it| it.spread(53)),
             (10, |it| it.set("/spec/region", "east")),
