@@ -63,7 +63,8 @@ spec:
           resources:
             requests:
               cpu: 20m
-              memory: 64Mi
+              # An agent in a cell of 20,000 attachments, and its kernel maps: see docs/performance.md.
+              memory: 96Mi
             limits:
               # The kernel charges the maps, and so every tracked flow, to this container.
               memory: 512Mi

@@ -15,6 +15,7 @@ use crate::observe::{accepted, let_writes_settle};
 
 scenarios! {
     [Root] =>
+        status_writes_fail_for_minutes,
         the_token_rotates,
         the_api_server_is_killed,
         the_api_server_is_frozen,
@@ -23,7 +24,6 @@ scenarios! {
         access_is_denied_for_a_while,
         the_watch_goes_silent,
         an_installed_policy_stops_decoding,
-        status_writes_fail,
         the_agent_is_killed_in_its_first_pass,
         the_crds_come_late_and_have_fields_that_we_do_not_know;
     [Root, Program("faketime")] =>
@@ -262,7 +262,7 @@ fn an_installed_policy_stops_decoding() {
     day.end();
 }
 
-fn status_writes_fail() {
+fn status_writes_fail_for_minutes() {
     let lab = Lab::start(BINARY);
     let [role, _] = lab::rbac("agent");
     lab.api.apply(&role.clone().set("/rules", [&role["rules"][0]]));
@@ -271,11 +271,11 @@ fn status_writes_fail() {
 
     lab.api.delete(&day.tenants[1].endpoints[0]);
     day.agent.wait_for_routes(3);
-    // Long enough for every retry to have backed off several times.
-    until(
-        || day.agent.metric(r#"serviceroute_status_writes_total{result="error"}"#),
-        |&errors| errors >= 40.0,
-    );
+    let errors = || day.agent.metric(r#"serviceroute_status_writes_total{result="error"}"#);
+    std::thread::sleep(Duration::from_mins(2));
+    let after_minutes = errors();
+    until(errors, |&now| now > after_minutes);
+    assert!(after_minutes < 400.0, "the retries did not back off");
     lab.api.apply(&role);
     until_eq(|| accepted(&lab, day.greens_policy())["reason"].clone(), "EndpointNotFound");
     day.end();

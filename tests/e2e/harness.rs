@@ -100,7 +100,7 @@ pub fn trial<S>(
 pub fn run(trials: impl IntoIterator<Item = Vec<Trial>>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     // The scenarios mostly wait, so more of them than cores can run at once.
-    arguments.test_threads.get_or_insert(4);
+    arguments.test_threads.get_or_insert(5);
     let conclusion = libtest_mimic::run(&arguments, trials.into_iter().flatten().collect());
     if conclusion.num_ignored > 0 && env::var_os("CI").is_some() {
         eprintln!("CI must run every test, and {} were ignored", conclusion.num_ignored);
