@@ -169,7 +169,8 @@ fn the_api_server_answers_429() {
     );
     let throttle = lab.api.apply(&flow_control("FlowSchema").set("/spec", schema));
 
-    day.wait_for_watch_failure("the API server answered 429");
+    // The server still lets one request through at a time, so any kind may be the one refused.
+    day.wait_for_sign("the API server answered 429", "serviceroute_watch_errors_total");
     lab.api.delete(day.greens_policy());
     lab.api.delete(&throttle);
     day.end();
