@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use anyhow::bail;
 use futures::{StreamExt, TryStreamExt};
+use nix::errno::Errno;
+use nix::net::if_::if_nameindex;
+use rtnetlink::Error::NetlinkError;
 use rtnetlink::packet_core::NetlinkPayload;
 use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
-use rtnetlink::{MulticastGroup, new_multicast_connection};
+use rtnetlink::{MulticastGroup, new_connection, new_multicast_connection};
 use tracing::warn;
 
 use crate::dataplane::{Link, LinkEvent};
@@ -23,10 +26,9 @@ pub async fn watch_links(mut deliver: impl FnMut(LinkEvent)) {
 }
 
 async fn follow(deliver: &mut impl FnMut(LinkEvent)) -> anyhow::Result<()> {
-    let (connection, handle, mut messages) = new_multicast_connection(&[MulticastGroup::Link])?;
+    let (connection, _handle, mut messages) = new_multicast_connection(&[MulticastGroup::Link])?;
     let events = async {
-        let listed: Vec<LinkMessage> = handle.link().get().execute().try_collect().await?;
-        deliver(LinkEvent::Listed(listed.iter().map(link).collect()));
+        deliver(LinkEvent::Listed(list().await?));
         while let Some((message, _)) = messages.next().await {
             // A bridge reports its ports under its own family, and their leaving it as a deletion.
             let is_device =
@@ -52,6 +54,22 @@ async fn follow(deliver: &mut impl FnMut(LinkEvent)) -> anyhow::Result<()> {
         result = events => result,
         () = connection => bail!("the netlink socket closed"),
     }
+}
+
+/// Asks for one link at a time. The library would hold a whole dump parsed, at over 10 KB a link. The
+/// socket is not the events' one, where a burst could crowd out an answer.
+async fn list() -> anyhow::Result<Vec<Link>> {
+    let (connection, handle, _) = new_connection()?;
+    tokio::spawn(connection);
+    let indexes: Vec<u32> = if_nameindex()?.iter().map(|interface| interface.index()).collect();
+    let mut links = Vec::new();
+    for index in indexes {
+        match handle.link().get().match_index(index).execute().try_next().await {
+            Err(NetlinkError(error)) if error.raw_code() == -(Errno::ENODEV as i32) => {}
+            message => links.extend(message?.as_ref().map(link)),
+        }
+    }
+    Ok(links)
 }
 
 fn link(message: &LinkMessage) -> Link {
