@@ -365,8 +365,9 @@ fn two_nodes_clocks_differ(lab: &Lab) {
     }
 
     lab.api.apply(&blue.policies[0].clone().valid_until(Timestamp::now() + 2.minutes()));
+    // So soon that neither node may write `Accepted` for this generation first.
     let policy =
-        lab.api.apply(&green.policies[0].clone().valid_until(Timestamp::now() + 4.seconds()));
+        lab.api.apply(&green.policies[0].clone().valid_until(Timestamp::now() + 2.seconds()));
     until_eq(|| accepted(lab, &policy)["reason"].clone(), "InvalidAuthorization");
     assert!(ending.try_ask(V6.frontend()).is_err());
 
