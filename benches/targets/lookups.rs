@@ -152,20 +152,13 @@ fn frozen(lab: &Lab, source: &str, report: &mut Report) {
     };
     let usage =
         || [server.process.status("Threads") as f64, mebibytes(server.process.status("VmRSS"))];
-    let mut median_p99 =
-        |between: &dyn Fn()| (0..9).map(|_| (p99(), between()).0).collect::<Samples>().median();
-    // On demand, a healthy round must not start with the last one's reads still queued.
-    let backlog = || {
-        server
-            .http
-            .metrics()
-            .series("serviceroute_lookup_read_queue_depth")
-            .map(|(_, depth)| depth)
-            .sum::<f64>()
+    let mut median_p99 = || {
+        let round = |_| (p99(), thread::sleep(Duration::from_secs(1))).0;
+        (0..9).map(round).collect::<Samples>().median()
     };
-    let healthy = (median_p99(&|| lab::until_eq(backlog, 0.0)), usage());
+    let healthy = (median_p99(), usage());
     lab.control_plane.signal(Signal::SIGSTOP);
-    let frozen = (median_p99(&|| thread::sleep(Duration::from_secs(1))), usage());
+    let frozen = (median_p99(), usage());
     lab.control_plane.signal(Signal::SIGCONT);
 
     let measure = |what| format!("Lookup server frozen against healthy, `{source}`, {what}");
