@@ -13,6 +13,7 @@ use lab::model::{Change, Generator, INTERFACES, Planner, World};
 use lab::objects::{API_VERSION, KINDS, Object, attachment};
 use lab::{Agent, Family::V4, Instance, Lab, Node, Relay, Signal, Tenant, Traffic, eventually};
 use serde_json::json;
+use strum::VariantArray;
 
 #[derive(Parser)]
 struct Arguments {
@@ -25,7 +26,7 @@ struct Arguments {
 /// The generator puts its objects on the first two. The others' SIDs stay as they are.
 const NODES: [&str; 4] = ["node-a", "node-b", "node-x", "node-y"];
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, VariantArray)]
 enum Fault {
     None,
     AgentKilled,
@@ -38,22 +39,6 @@ enum Fault {
     AccessDenied,
     StatusWritesDenied,
 }
-
-const FAULTS: [Fault; 10] = {
-    use Fault::*;
-    [
-        None,
-        AgentKilled,
-        AgentKilledWhileStarting,
-        ServerRestarted,
-        ServerFrozen,
-        WatchExpired,
-        WatchSilent,
-        ListsCutShort,
-        AccessDenied,
-        StatusWritesDenied,
-    ]
-};
 
 struct Soak<'a> {
     lab: &'a Lab,
@@ -99,7 +84,7 @@ fn main() {
 
     let started = Instant::now();
     for round in (1..).take_while(|_| started.elapsed() < Duration::from_mins(minutes)) {
-        let fault = soak.generator.pick(&FAULTS);
+        let fault = soak.generator.pick(Fault::VARIANTS);
         soak.suffer(fault);
         let routes = soak.check();
         let felt: f64 =

@@ -13,7 +13,7 @@ use crate::dataplane::Dataplane;
 use crate::health::Prober;
 use crate::status::{Outbox, StoredStatus, Subject, View, Write};
 use crate::watch::State::Present;
-use crate::watch::{Change, Event, Stores};
+use crate::watch::{Change, Event, Standings};
 
 /// An object as the agent keeps it. Only a policy has a status that matters apart from the plan.
 /// Boxed, so that a long list of them is small.
@@ -23,7 +23,7 @@ pub struct State {
     pub controller: Controller,
     pub health: Prober,
     pub outbox: Outbox,
-    stores: Stores,
+    standings: Standings,
     registry: Registry,
     is_dry_run: bool,
     pub has_listed_links: bool,
@@ -45,7 +45,7 @@ impl State {
             ),
             health: Prober::new(&mut registry),
             outbox: Outbox::new(settings.ack_ttl, &mut registry),
-            stores: Stores::new(Kind::iter().map(Kind::into), &mut registry),
+            standings: Standings::new(Kind::iter().map(Kind::into), &mut registry),
             registry,
             is_dry_run: settings.dry_run,
             has_listed_links: settings.dry_run,
@@ -54,8 +54,8 @@ impl State {
     }
 
     pub fn observe(&mut self, kind: Kind, event: Event<Decoded>, now: Timestamp) {
-        let Self { controller, outbox, stores, .. } = self;
-        let changes = stores.observe(kind.into(), event, now);
+        let Self { controller, outbox, standings, .. } = self;
+        let changes = standings.observe(kind.into(), event, now);
         let is_local = |attachment: &Attachment| attachment.node == controller.node();
         let concerns_probes = |Change { key, object }: &Change<Decoded>| {
             let was_local = || controller.cell().attachments().get(key).is_some_and(is_local);
@@ -82,7 +82,7 @@ impl State {
 
     /// Runs after every change.
     pub fn settle(&mut self, now: Timestamp) {
-        if !self.controller.has_started() && self.stores.are_synced() && self.has_listed_links {
+        if !self.controller.has_started() && self.standings.are_synced() && self.has_listed_links {
             self.controller.start(now);
             info!("ready");
         }
@@ -97,7 +97,7 @@ impl State {
         let view = View {
             controller: &self.controller,
             health: &self.health,
-            is_current: self.stores.are_current(),
+            is_current: self.standings.are_current(),
             now,
         };
         self.outbox.next(&view)
@@ -105,9 +105,9 @@ impl State {
 
     /// An API outage after the first pass does not end readiness: the routes still work.
     pub fn readiness(&self) -> Result<(), String> {
-        match (self.controller.has_started(), self.stores.are_synced()) {
+        match (self.controller.has_started(), self.standings.are_synced()) {
             (true, _) => Ok(()),
-            (false, false) => Err(self.stores.explain_unsynced()),
+            (false, false) => Err(self.standings.explain_unsynced()),
             (false, true) => Err("still listing the node's interfaces".into()),
         }
     }

@@ -1,10 +1,12 @@
 //! `serviceroute diff`
 
-use itertools::{EitherOrBoth, Itertools};
+use std::collections::HashSet;
+
+use itertools::{EitherOrBoth, Itertools, chain};
 
 use super::Exit;
 use super::options::{Cluster, Input, namespace};
-use super::output::{BAD, DOUBTFUL, GOOD, Table, dials, print_tables, producers};
+use super::output::{BAD, DOUBTFUL, GOOD, ROUTE_COLUMNS, Table, print_tables, route_cells};
 use crate::{Key, Plan, PlannedRoute, PolicyPlan};
 
 #[derive(clap::Args)]
@@ -28,17 +30,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
 
 fn compare(before: &Plan, after: &Plan) -> [Table; 3] {
     let mut verdicts = Table::new(&["POLICY", "NOW", "AFTER", "MESSAGE"]);
-    let mut routes = Table::new(&[
-        "",
-        "POLICY",
-        "NODE",
-        "KIND",
-        "CONSUMER",
-        "DIALS",
-        "SERVICE",
-        "PRODUCERS",
-        "UNTIL",
-    ]);
+    let mut routes = Table::new(&[&[""], &ROUTE_COLUMNS[..], &["UNTIL"]].concat());
     let mut warnings = Table::new(&[]);
     for pair in before
         .policies
@@ -64,20 +56,7 @@ fn compare(before: &Plan, after: &Plan) -> [Table; 3] {
 fn compare_routes(policy: &Key, old: &[PlannedRoute], new: &[PlannedRoute], table: &mut Table) {
     let mut row = |style, sign: &str, it: &PlannedRoute| {
         let until = it.valid_until.map_or("-".into(), |time| time.to_string());
-        table.row(
-            style,
-            [
-                &sign,
-                policy,
-                &it.node,
-                &it.kind,
-                &it.consumer,
-                &dials(it),
-                &it.service,
-                &producers(it),
-                &until,
-            ],
-        );
+        table.row_of(style, chain!([sign.into()], route_cells(policy, it), [until]));
     };
     for pair in old
         .iter()
@@ -107,7 +86,7 @@ fn warn(old: Option<&PolicyPlan>, new: &PolicyPlan, warnings: &mut Table) {
             )],
         );
     }
-    let known: std::collections::HashSet<_> =
+    let known: HashSet<_> =
         old.iter().flat_map(|old| &old.unserved).map(|it| &it.consumer).collect();
     for unserved in new.unserved.iter().filter(|unserved| !known.contains(&unserved.consumer)) {
         warnings.row(

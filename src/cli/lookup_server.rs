@@ -20,13 +20,13 @@ pub struct Args {
     #[arg(long, env = "SERVICEROUTE_LISTEN", default_value = "127.0.0.1:9182", value_name = "ADDR", value_parser = socket_address)]
     listen: SocketAddr,
     /// Whether to watch everything, or to read and cache what is asked for
-    #[arg(long, env = "SERVICEROUTE_SOURCE", default_value = "watch", value_parser = PossibleValuesParser::new(["watch", "on-demand"]).try_map(|name| name.parse::<Source>()))]
+    #[arg(long, env = "SERVICEROUTE_SOURCE", default_value_t = Settings::default().source, value_parser = PossibleValuesParser::new(["watch", "on-demand"]).try_map(|name| name.parse::<Source>()))]
     source: Source,
     /// How long a batch with "wait" waits, in all
-    #[arg(long, env = "SERVICEROUTE_BATCH_TIMEOUT", default_value = "2s", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, env = "SERVICEROUTE_BATCH_TIMEOUT", default_value = written(Settings::default().batch_timeout), value_name = "DURATION", value_parser = duration)]
     batch_timeout: Duration,
     /// How long a watched pod is still found after its deletion
-    #[arg(long, env = "SERVICEROUTE_DELETED_GRACE", default_value = "120s", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, env = "SERVICEROUTE_DELETED_GRACE", default_value = written(Settings::default().deleted_grace), value_name = "DURATION", value_parser = duration)]
     deleted_grace: Duration,
     #[command(flatten)]
     matching: Matching,
@@ -34,23 +34,23 @@ pub struct Args {
     #[arg(long, env = "SERVICEROUTE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
     /// The age at which a use has an answer or a list read again
-    #[arg(long, env = "SERVICEROUTE_REFRESH_AFTER", default_value = "3m", value_name = "DURATION", value_parser = period, help_heading = ON_DEMAND)]
+    #[arg(long, env = "SERVICEROUTE_REFRESH_AFTER", default_value = written(Settings::default().refresh_after), value_name = "DURATION", value_parser = period, help_heading = ON_DEMAND)]
     refresh_after: Duration,
     /// The same for NotFound, and for a list that lacks what was asked for
-    #[arg(long, env = "SERVICEROUTE_RETRY_NOT_FOUND_AFTER", default_value = "1m", value_name = "DURATION", value_parser = period, help_heading = ON_DEMAND)]
+    #[arg(long, env = "SERVICEROUTE_RETRY_NOT_FOUND_AFTER", default_value = written(Settings::default().retry_not_found_after), value_name = "DURATION", value_parser = period, help_heading = ON_DEMAND)]
     retry_not_found_after: Duration,
     /// How long an answer is kept after it was last written
-    #[arg(long, env = "SERVICEROUTE_CACHE_TIME", default_value = "21m", value_name = "DURATION", value_parser = period, help_heading = ON_DEMAND)]
+    #[arg(long, env = "SERVICEROUTE_CACHE_TIME", default_value = written(Settings::default().cache_time), value_name = "DURATION", value_parser = period, help_heading = ON_DEMAND)]
     cache_time: Duration,
     /// The same for answers that a batch waited for [default: --cache-time]
     #[arg(long, env = "SERVICEROUTE_WAITING_CACHE_TIME", value_name = "DURATION", value_parser = period, help_heading = ON_DEMAND)]
     waiting_cache_time: Option<Duration>,
     /// How many answers are kept
-    #[arg(long, env = "SERVICEROUTE_CACHE_SIZE", default_value = "100000", value_name = "COUNT", value_parser = count, help_heading = ON_DEMAND)]
-    cache_size: u32,
+    #[arg(long, env = "SERVICEROUTE_CACHE_SIZE", default_value_t = Settings::default().cache_size, value_name = "COUNT", value_parser = count::<u64>, help_heading = ON_DEMAND)]
+    cache_size: u64,
     /// How many reads may wait in each of the two lanes
-    #[arg(long, env = "SERVICEROUTE_READ_QUEUE", default_value = "10000", value_name = "COUNT", value_parser = count, help_heading = ON_DEMAND)]
-    read_queue: u32,
+    #[arg(long, env = "SERVICEROUTE_READ_QUEUE", default_value_t = Settings::default().read_queue, value_name = "COUNT", value_parser = count::<usize>, help_heading = ON_DEMAND)]
+    read_queue: usize,
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
@@ -62,8 +62,8 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
         retry_not_found_after: args.retry_not_found_after,
         cache_time: args.cache_time,
         waiting_cache_time: args.waiting_cache_time,
-        cache_size: args.cache_size.into(),
-        read_queue: args.read_queue as usize,
+        cache_size: args.cache_size,
+        read_queue: args.read_queue,
         ..args.matching.into()
     };
     let lookups = Lookups::start(cluster.connect().await?, settings)?;
@@ -71,7 +71,8 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     info!(source = %args.source, listen = %listener.local_addr()?, "starting");
     tokio::select! {
         result = termination() => result?,
-        result = axum::serve(listener, http::router(lookups)) => result?,
+        result = axum::serve(listener, http::router(lookups.clone())) => result?,
+        cause = lookups.broken() => anyhow::bail!("a background task ended: {cause}"),
     }
     Ok(Exit::Yes)
 }
@@ -83,9 +84,14 @@ fn period(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a duration above zero, such as 3m")
 }
 
-fn count(text: &str) -> Result<u32, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|&count| count > 0)
+fn count<N: TryFrom<u32>>(text: &str) -> Result<N, &'static str> {
+    let count = text.parse().ok().filter(|&count: &u32| count > 0);
+    count
+        .and_then(|it| it.try_into().ok())
         .ok_or("expected a whole number above zero, such as 10000")
+}
+
+/// clap keeps a default as static text.
+fn written(duration: Duration) -> &'static str {
+    humantime::format_duration(duration).to_string().leak()
 }

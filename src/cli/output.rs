@@ -1,13 +1,13 @@
 //! Aligned, coloured text. Colour is dropped unless the output is a terminal.
 
-use std::fmt::Write as _;
+use std::fmt::{Display, Write as _};
 use std::io::{ErrorKind, Write as _};
 use std::net::SocketAddr;
 
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
-use crate::plan::PlannedRoute;
+use crate::{Key, PlannedRoute};
 
 pub const PLAIN: Style = Style::new();
 pub const HEADING: Style = Style::new().bold();
@@ -42,8 +42,12 @@ impl Table {
         Self(vec![(HEADING, headings.iter().map(|&heading| heading.into()).collect())])
     }
 
-    pub fn row<const N: usize>(&mut self, style: Style, cells: [&dyn std::fmt::Display; N]) {
-        self.0.push((style, cells.iter().map(|cell| as_text(&cell.to_string())).collect()));
+    pub fn row<const N: usize>(&mut self, style: Style, cells: [&dyn Display; N]) {
+        self.row_of(style, cells);
+    }
+
+    pub fn row_of(&mut self, style: Style, cells: impl IntoIterator<Item = impl Display>) {
+        self.0.push((style, cells.into_iter().map(|cell| as_text(&cell.to_string())).collect()));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,6 +77,15 @@ impl Table {
 pub fn print_tables(tables: &[Table], otherwise: &str) -> anyhow::Result<()> {
     let text = tables.iter().filter(|table| !table.is_empty()).map(Table::render).join("\n");
     print(&if text.is_empty() { format!("{otherwise}\n") } else { text })
+}
+
+pub const ROUTE_COLUMNS: [&str; 7] =
+    ["POLICY", "NODE", "KIND", "CONSUMER", "DIALS", "SERVICE", "PRODUCERS"];
+
+pub fn route_cells(policy: &Key, it: &PlannedRoute) -> [String; ROUTE_COLUMNS.len()] {
+    let cells: [&dyn Display; _] =
+        [policy, &it.node, &it.kind, &it.consumer, &dials(it), &it.service, &producers(it)];
+    cells.map(ToString::to_string)
 }
 
 pub fn dials(route: &PlannedRoute) -> String {

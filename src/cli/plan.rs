@@ -2,7 +2,7 @@
 
 use super::options::{Cluster, Input, namespace};
 use super::output::{
-    BAD, DOUBTFUL, GOOD, PLAIN, Table, dials, print, print_json, print_tables, producers,
+    BAD, DOUBTFUL, GOOD, PLAIN, ROUTE_COLUMNS, Table, print, print_json, print_tables, route_cells,
 };
 use super::{Exit, mermaid};
 use crate::Plan;
@@ -61,26 +61,14 @@ fn cut_to_node(plan: &mut Plan, cell: &Cell, node: &str) {
 
 fn tables(plan: &Plan) -> [Table; 3] {
     let mut verdicts = Table::new(&["POLICY", "REASON", "ROUTES", "MESSAGE"]);
-    let mut routes =
-        Table::new(&["POLICY", "NODE", "KIND", "CONSUMER", "DIALS", "SERVICE", "PRODUCERS"]);
+    let mut routes = Table::new(&ROUTE_COLUMNS);
     for policy in &plan.policies {
         verdicts.row(
             if policy.accepted { GOOD } else { BAD },
             [&policy.policy, &policy.reason, &policy.routes.len(), &policy.message],
         );
-        for it in &policy.routes {
-            routes.row(
-                PLAIN,
-                [
-                    &policy.policy,
-                    &it.node,
-                    &it.kind,
-                    &it.consumer,
-                    &dials(it),
-                    &it.service,
-                    &producers(it),
-                ],
-            );
+        for route in &policy.routes {
+            routes.row_of(PLAIN, route_cells(&policy.policy, route));
         }
     }
     [verdicts, routes, unserved(plan)]

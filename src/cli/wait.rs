@@ -19,7 +19,7 @@ use crate::Key;
 use crate::api::{Acknowledgment, Kind, Object, PolicyStatus, parse};
 use crate::cell::{Cell, Policy, Update};
 use crate::plan::{Planner, Route, digest};
-use crate::watch::{Change, Collection, DEFAULT_WATCH_TIMEOUT, Stores, watch};
+use crate::watch::{Change, Collection, DEFAULT_WATCH_TIMEOUT, Standings, watch};
 
 /// Events are gathered for this long between two plans.
 const BATCH: Duration = Duration::from_millis(100);
@@ -62,7 +62,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
         Box::pin(events.map(move |event| (kind, event)))
     }));
 
-    let mut stores = Stores::new(Kind::iter().map(Kind::into), &mut Registry::default());
+    let mut standings = Standings::new(Kind::iter().map(Kind::into), &mut Registry::default());
     let (mut cell, mut entries) = (Cell::new(&args.bgp.bgp_namespace), Vec::new());
     let deadline = Instant::now() + args.timeout;
     // Even a timeout of zero gets its one look at the cluster.
@@ -70,16 +70,19 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let progress = loop {
         let batch_end = Instant::now() + BATCH;
         while let Ok(Some((kind, event))) = timeout_at(batch_end, events.next()).await {
-            for Change { key, object } in stores.observe(kind.into(), event, Timestamp::now()) {
+            for Change { key, object } in standings.observe(kind.into(), event, Timestamp::now()) {
                 let (update, found) =
                     object.present().unwrap_or((Update::removal(kind, key), None));
                 entries = found.unwrap_or(entries);
                 cell.apply(update);
             }
         }
-        match stores.are_synced().then(|| check(&cell, &key, &entries)).transpose()? {
+        match standings.are_synced().then(|| check(&cell, &key, &entries)).transpose()? {
             None if Instant::now() >= first_look => {
-                bail!("cannot read the cluster: {}", stores.explain_unsynced().replace('\n', "; "))
+                bail!(
+                    "cannot read the cluster: {}",
+                    standings.explain_unsynced().replace('\n', "; ")
+                )
             }
             None => {}
             Some(Progress::Waiting(_)) if Instant::now() < deadline => {}

@@ -234,7 +234,8 @@ impl Controller {
             let Some((interface, is_ready)) = placement else { continue };
             self.name_interface(edit, &interface, key);
             // Its coming or going starts or ends another attachment's sharing of the interface.
-            if is_ready && self.ready_on(&interface).filter(|&other| other != key).count() == 1 {
+            let sharers = ready_on(self.cell(), &self.by_interface, &interface);
+            if is_ready && sharers.filter(|&other| other != key).count() == 1 {
                 self.requeue_routes_through(vec![Via::Interface(interface)], at);
             }
         }
@@ -245,10 +246,14 @@ impl Controller {
         let is_named = self.by_interface.get(interface).next().is_some();
         self.kernel.dataplane.set_named(interface, is_named);
     }
+}
 
-    fn ready_on<'a>(&'a self, interface: &Name) -> impl Iterator<Item = &'a Key> + use<'a> {
-        self.by_interface
-            .get(interface)
-            .filter(|key| self.cell().attachments().ready(key).is_some())
-    }
+/// The ready attachments that name an interface. It is no method, so that the kernel's routes can be
+/// changed while it is asked.
+fn ready_on<'a>(
+    cell: &'a Cell,
+    by_interface: &'a Index<Name, Key>,
+    interface: &Name,
+) -> impl Iterator<Item = &'a Key> + use<'a> {
+    by_interface.get(interface).filter(|key| cell.attachments().ready(key).is_some())
 }

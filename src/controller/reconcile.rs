@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::kernel_routes::{KernelRoutes, OwnsInterface};
 use super::queue::Scope;
-use super::{Controller, Reconciled, Slot};
+use super::{Controller, Reconciled, Slot, ready_on};
 use crate::Key;
 use crate::cell::{Policy, Ready};
 use crate::dataplane::{NotInstalled, RouteId, Via};
@@ -186,13 +186,9 @@ impl Controller {
     }
 
     fn with_kernel(&mut self, act: impl FnOnce(&mut KernelRoutes, OwnsInterface<'_>)) {
-        let attachments = self.tracker.cell().attachments();
-        let owns = |peer: &Peer| {
-            let ready = |interface| {
-                self.by_interface.get(interface).filter(|key| attachments.ready(key).is_some())
-            };
-            peer.interface.as_ref().is_none_or(|interface| ready(interface).eq([&peer.key]))
-        };
+        let ready_on = |interface: &_| ready_on(self.tracker.cell(), &self.by_interface, interface);
+        let owns =
+            |peer: &Peer| peer.interface.as_ref().is_none_or(|it| ready_on(it).eq([&peer.key]));
         act(&mut self.kernel, &owns);
     }
 }

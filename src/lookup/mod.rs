@@ -23,7 +23,7 @@ use parking_lot::RwLock;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use strum::IntoEnumIterator;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
@@ -54,7 +54,7 @@ struct Inner {
     answers: Counters<1>,
     timeouts: Counter,
     registry: Registry,
-    _tasks: JoinSet<()>,
+    tasks: Mutex<JoinSet<()>>,
 }
 
 /// What the background tasks fill and lookups read.
@@ -117,7 +117,7 @@ impl Lookups {
                 "Waits that ran out",
             ),
             registry,
-            _tasks: tasks,
+            tasks: Mutex::new(tasks),
         })))
     }
 
@@ -166,6 +166,12 @@ impl Lookups {
     /// In Prometheus' text format.
     pub fn metrics(&self) -> String {
         encode(&self.0.registry)
+    }
+
+    /// Resolves if a background task ends, which none does by design. Without it the answers would
+    /// go stale unnoticed.
+    pub(crate) async fn broken(&self) -> String {
+        format!("{:?}", self.0.tasks.lock().await.join_next().await)
     }
 
     fn readiness(&self) -> Result<(), String> {

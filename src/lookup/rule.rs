@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
+use smallvec::SmallVec;
 
 use crate::api::Name;
 
@@ -37,9 +38,10 @@ pub(super) enum Root {
     ServiceEntry,
 }
 
-/// What a rule reads of one object, which is all that a store keeps for it.
+/// What a rule reads of one object, which is all that a store keeps for it. The default rules'
+/// values fit in the object itself, which saves a lookup a cache miss.
 #[derive(Debug, Default)]
-pub(super) struct Fields(Box<[Name]>);
+pub(super) struct Fields(SmallVec<[Name; 3]>);
 
 /// The text was not a naming rule.
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,7 @@ use std::net::Ipv6Addr;
 
 use jiff::Timestamp;
 
-use super::{Cause, Mode};
+use super::Cause;
 use crate::Key;
 use crate::api::Name;
 use crate::cell::{Attachment, Boundary, Cell, Endpoint, Policy, Pool, Ready, Report, Update, Vpc};
@@ -24,58 +24,19 @@ pub enum Effect {
 
 type Effects = Vec<(Key, Effect)>;
 
-pub struct Impact {
-    pub cause: Cause,
-    /// Worked out in every mode, since the conflict tracker follows it.
-    pub exact: Effects,
-    /// The policies to requeue instead, in the modes that do not trust `exact`.
-    pub suspects: Option<BTreeSet<Key>>,
-}
-
-pub fn apply(cell: &mut Cell, update: Update, mode: Mode, now: Timestamp) -> Impact {
-    // The policies that might concern the object. `None` stands for all of them.
-    let mut related: Option<BTreeSet<Key>> = None;
-    let (cause, exact) = match update {
+pub fn apply(cell: &mut Cell, update: Update, now: Timestamp) -> (Cause, Effects) {
+    match update {
         Update::Attachment(key, new) => {
             let old = cell.set_attachment(&key, new);
             let versions = [old.as_ref(), cell.attachments().get(&key)];
-            related = (mode == Mode::Conservative).then(|| near_attachment(cell, versions));
             (Cause::Attachment, attachment(cell, &key, versions))
         }
-        Update::Endpoint(key, new) => {
-            related = Some(cell.policies().of_endpoint(&key).cloned().collect());
-            (Cause::Endpoint, endpoint(cell, &key, new))
-        }
-        Update::Vpc(key, new) => {
-            related = Some(cell.policies().of_vpc(&key).cloned().collect());
-            (Cause::Vpc, vpc(cell, &key, new))
-        }
-        Update::Report(key, new) => {
-            let endpoints =
-                cell.reports().get(&key).into_iter().chain(&new).map(|report| &report.endpoint);
-            related = Some(
-                endpoints
-                    .flat_map(|endpoint| cell.policies().of_endpoint(endpoint))
-                    .cloned()
-                    .collect(),
-            );
-            (Cause::Report, report(cell, &key, new, now))
-        }
-        Update::Policy(key, new) => {
-            let exact = policy(cell, &key, new);
-            // A write to status requeues nothing in any mode, or agents would wake each other forever.
-            let suspects = (mode != Mode::Exact && !exact.is_empty())
-                .then(|| every_policy(cell).chain([key]).collect());
-            return Impact { cause: Cause::Policy, exact, suspects };
-        }
+        Update::Endpoint(key, new) => (Cause::Endpoint, endpoint(cell, &key, new)),
+        Update::Vpc(key, new) => (Cause::Vpc, vpc(cell, &key, new)),
+        Update::Report(key, new) => (Cause::Report, report(cell, &key, new, now)),
+        Update::Policy(key, new) => (Cause::Policy, policy(cell, &key, new)),
         Update::Router(..) | Update::Vrf(..) => (Cause::Bgp, bgp(cell, update, now)),
-    };
-    let suspects = match (mode, related) {
-        (Mode::Exact, _) => None,
-        (Mode::Conservative, Some(related)) => Some(related),
-        _ => Some(every_policy(cell).collect()),
-    };
-    Impact { cause, exact, suspects }
+    }
 }
 
 /// The effects of the clock moving from `before` to `now`.
@@ -95,11 +56,7 @@ pub fn time(cell: &Cell, before: Timestamp, now: Timestamp) -> Effects {
     effects
 }
 
-fn every_policy(cell: &Cell) -> impl Iterator<Item = Key> {
-    cell.policies().iter().map(|policy| policy.key.clone())
-}
-
-fn policies_of<'a>(cell: &'a Cell, pool: &'a Pool) -> impl Iterator<Item = &'a Key> {
+pub fn policies_of<'a>(cell: &'a Cell, pool: &'a Pool) -> impl Iterator<Item = &'a Key> {
     pool.endpoints().flat_map(|endpoint| cell.policies().of_endpoint(endpoint))
 }
 
@@ -172,21 +129,6 @@ fn affected<'a>(
     looks_the_same: bool,
 ) -> impl Iterator<Item = Key> {
     if looks_the_same { &old ^ &new } else { &old | &new }.into_iter().cloned()
-}
-
-/// The conservative mapper: it looks at neither readiness nor what changed.
-fn near_attachment(cell: &Cell, versions: [Option<&Attachment>; 2]) -> BTreeSet<Key> {
-    let mut policies: BTreeSet<Key> = cell.opaque_policies().cloned().collect();
-    for version in versions.into_iter().flatten() {
-        policies.extend(cell.policies_matching(version).map(|policy| policy.key.clone()));
-        policies.extend(
-            cell.pools_matching(version)
-                .into_iter()
-                .flat_map(|pool| policies_of(cell, pool))
-                .cloned(),
-        );
-    }
-    policies
 }
 
 /// An endpoint and one of its producers.

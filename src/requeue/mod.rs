@@ -1,6 +1,7 @@
 //! Turns each event into the policies that it affects. Pure: time is an argument.
 
 mod conflicts;
+mod conservative;
 mod mappers;
 
 #[cfg(test)]
@@ -14,7 +15,7 @@ use crate::Key;
 use crate::cell::{Cell, Policy, Update};
 use crate::plan::{Service, Verdict};
 use conflicts::Conflicts;
-use mappers::{Effect, Impact};
+use mappers::Effect;
 
 /// How much an event requeues. All three end at the same routes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::Display)]
@@ -105,15 +106,22 @@ impl Tracker {
 
     /// Applies an event. The conflicts are up to date by the time this returns.
     pub fn apply(&mut self, update: Update) -> Vec<Requeue> {
-        let Impact { cause, exact, suspects } =
-            mappers::apply(&mut self.cell, update, self.mode, self.now);
-        let conflicts = self.recheck(&exact);
-        let mapped: Vec<_> = match suspects {
-            Some(policies) => policies
-                .into_iter()
-                .map(|policy| Requeue { policy, consumer: None, cause })
-                .collect(),
-            None => requeues(exact, cause).collect(),
+        let related =
+            (self.mode == Mode::Conservative).then(|| conservative::related(&self.cell, &update));
+        // The exact effects are worked out in every mode, since the conflict tracker follows them.
+        let (cause, effects) = mappers::apply(&mut self.cell, update, self.now);
+        let conflicts = self.recheck(&effects);
+        // A write to status requeues nothing in any mode, or agents would wake each other forever.
+        let is_status_write = cause == Cause::Policy && effects.is_empty();
+        let mapped: Vec<_> = if self.mode == Mode::Exact || is_status_write {
+            requeues(effects, cause).collect()
+        } else {
+            let suspects = related.flatten().unwrap_or_else(|| {
+                // A policy that was just deleted is only among the effects.
+                let existing = self.cell.policies().iter().map(|policy| policy.key.clone());
+                existing.chain(effects.into_iter().map(|(policy, _)| policy)).collect()
+            });
+            suspects.into_iter().map(|policy| Requeue { policy, consumer: None, cause }).collect()
         };
         mapped.into_iter().chain(conflicts).collect()
     }

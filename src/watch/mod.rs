@@ -6,9 +6,9 @@
 
 mod failure;
 mod list;
-mod stores;
+mod standings;
+mod versions;
 
-use std::collections::HashMap;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -22,7 +22,8 @@ use tracing::warn;
 
 pub use failure::Failure;
 pub use list::{Collection, Head};
-pub use stores::Stores;
+pub use standings::Standings;
+pub use versions::{Listing, Versions};
 
 use crate::Key;
 use crate::clock::backoff;
@@ -82,7 +83,7 @@ where
         collection,
         decode,
         watch_timeout,
-        known: HashMap::new(),
+        known: Versions::default(),
         version: None,
         open: None,
         failures: 0,
@@ -96,8 +97,7 @@ struct Watcher<D> {
     collection: Collection,
     decode: D,
     watch_timeout: Duration,
-    /// A fingerprint of each object's version, to tell what a new list changes.
-    known: HashMap<Key, u64>,
+    known: Versions,
     /// Where to resume. Without one, the next step is a list.
     version: Option<String>,
     open: Option<OpenWatch>,
@@ -138,26 +138,10 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
         })
     }
 
-    /// Changes nothing unless it reaches the last page.
     async fn list(&mut self) -> Result<Event<T>, Failure> {
-        let Self { client, collection, decode, known, .. } = self;
-        let mut listed = HashMap::new();
-        let mut changes = Vec::new();
-        let version = collection.list(client, |head, json| {
-            let (key, fingerprint) = match known.get_key_value(&head.key()) {
-                Some((key, &fingerprint)) => (key.clone(), Some(fingerprint)),
-                None => (head.key(), None),
-            };
-            if fingerprint != Some(head.fingerprint()) {
-                changes.push(change(collection, &*decode, key.clone(), json));
-            }
-            listed.insert(key, head.fingerprint());
-        });
-        self.version = Some(version.await?);
-        let gone = std::mem::replace(&mut self.known, listed)
-            .into_keys()
-            .filter(|key| !self.known.contains_key(key));
-        changes.extend(gone.map(|key| Change { key, object: State::Deleted }));
+        let Listing { changes, resource_version } =
+            self.known.relist(&self.client, &self.collection, &self.decode).await?;
+        self.version = Some(resource_version);
         Ok(Event::Listed(changes))
     }
 
@@ -202,7 +186,7 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
                 Event::Changed(Change { key, object: State::Deleted })
             }
             _ => {
-                self.known.insert(key.clone(), head.fingerprint());
+                self.known.insert(&key, &head);
                 Event::Changed(change(&self.collection, &self.decode, key, object.get()))
             }
         })

@@ -74,7 +74,7 @@ impl Catalog {
         match (resource, object) {
             (_, Some(Trimmed::Entry(entry))) => self.entries.set(&key, Some(*entry)),
             (_, Some(Trimmed::Node(addresses))) => drop(self.nodes.set(&key, addresses)),
-            (_, Some(Trimmed::Service(service))) => self.services.set(&key, Some(*service)),
+            (_, Some(Trimmed::Service(service))) => self.services.set(&key, Some(service)),
             (_, Some(Trimmed::Slice(slice))) => self.services.set_slice(&key, Some(slice)),
             (_, Some(Trimmed::Pod(pod))) => self.pods.set(&key, Some(pod), now),
             (_, Some(Trimmed::Attachment(addresses))) => {
@@ -183,14 +183,14 @@ impl Search<'_> {
 
     fn describe(&mut self, pod: &Pod, address: Option<IpAddr>) -> Result<Identity, Unread> {
         let Catalog { services, pod_rule, .. } = self.catalog;
+        let service = address
+            .and_then(|address| services.listing(address))
+            .or_else(|| services.selecting(pod));
         self.consult(Resource::Service)?;
         if address.is_some() {
             self.consult(Resource::EndpointSlice)?;
         }
-        let service = address
-            .and_then(|address| services.listing(address))
-            .or_else(|| services.selecting(pod));
-        let objects = service.iter().map(|&(_, fields)| (Root::Service, fields));
+        let objects = service.iter().map(|service| (Root::Service, &service.fields));
         let objects = objects.chain([(Root::Pod, &pod.fields)]).collect_vec();
         Ok(Identity {
             display_name: Some(pod_rule.render(&objects)),
@@ -205,7 +205,7 @@ impl Search<'_> {
                 .workload
                 .as_ref()
                 .map(|(kind, name)| Workload { kind: kind.to_string(), name: name.to_string() }),
-            service: service.map(|(key, _)| key.clone()),
+            service: service.map(|service| service.key.clone()),
             ..Identity::new(Kind::Pod, &pod.key)
         })
     }

@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Arc;
+
+use by_address::ByAddress;
 
 use super::owners::Owners;
 use super::pods::Pod;
@@ -12,6 +15,7 @@ use crate::lookup::rule::Fields;
 use crate::selector::{Selector, SelectorIndex};
 
 pub struct Service {
+    pub key: Key,
     pub addresses: Vec<IpAddr>,
     /// An empty selector selects nothing here.
     pub selector: Option<Selector>,
@@ -23,39 +27,42 @@ pub struct Slice {
     pub ready: Vec<IpAddr>,
 }
 
+/// The indexes point at a service instead of naming it. In a large cluster, following the name would
+/// cost each lookup two more cache misses.
+type Handle = ByAddress<Arc<Service>>;
+
 #[derive(Default)]
 pub struct Services {
-    all: HashMap<Key, Service>,
+    all: HashMap<Key, Handle>,
     addresses: Owners<IpAddr>,
     /// By namespace.
-    selectors: HashMap<Name, SelectorIndex<Key>>,
+    selectors: HashMap<Name, SelectorIndex<Handle>>,
     slices: HashMap<Key, Slice>,
+    slices_by_service: Index<Key, Key>,
     /// Each service, with the slice that lists the address.
-    backends: Index<IpAddr, (Key, Key)>,
+    backends: Index<IpAddr, (Handle, Key)>,
 }
 
 impl Services {
-    pub fn set(&mut self, key: &Key, new: Option<Service>) {
-        let old = self.all.remove(key);
-        let selectors = self.selectors.entry(key.namespace().into()).or_default();
-        for (edit, service) in [(Edit::Remove, &old), (Edit::Add, &new)] {
-            if let Some(selector) = service.as_ref().and_then(|it| it.selector.as_ref()) {
-                selectors.edit(edit, selector, key);
-            }
-        }
-        if selectors.is_empty() {
-            self.selectors.remove(key.namespace());
-        }
+    pub fn set(&mut self, key: &Key, new: Option<Arc<Service>>) {
         self.addresses.set(key, new.iter().flat_map(|it| it.addresses.clone()).collect());
-        self.all.extend(new.map(|service| (key.clone(), service)));
+        if let Some(old) = self.all.remove(key) {
+            self.index(Edit::Remove, &old);
+        }
+        if let Some(new) = new.map(ByAddress) {
+            self.index(Edit::Add, &new);
+            self.all.insert(key.clone(), new);
+        }
     }
 
     pub fn set_slice(&mut self, key: &Key, new: Option<Slice>) {
         let old = self.slices.remove(key);
         for (edit, slice) in [(Edit::Remove, &old), (Edit::Add, &new)] {
-            let Some(Slice { service, ready }) = slice else { continue };
-            let listing = (service.clone(), key.clone());
-            ready.iter().for_each(|address| self.backends.edit(edit, address, &listing));
+            let Some(slice) = slice else { continue };
+            self.slices_by_service.edit(edit, &slice.service, key);
+            if let Some(service) = self.all.get(&slice.service) {
+                slice.index(edit, &mut self.backends, &(service.clone(), key.clone()));
+            }
         }
         self.slices.extend(new.map(|slice| (key.clone(), slice)));
     }
@@ -65,24 +72,43 @@ impl Services {
     }
 
     /// The first whose slices list the address as ready.
-    pub fn listing(&self, address: IpAddr) -> Option<(&Key, &Fields)> {
-        self.first(self.backends.get(&address).map(|(service, _)| service), |_| true)
+    pub fn listing(&self, address: IpAddr) -> Option<&Service> {
+        first(self.backends.get(&address).map(|(service, _)| service))
     }
 
-    pub fn selecting(&self, pod: &Pod) -> Option<(&Key, &Fields)> {
+    pub fn selecting(&self, pod: &Pod) -> Option<&Service> {
         let candidates = self.selectors.get(pod.key.namespace())?.candidates(&pod.labels);
-        self.first(candidates, |service| {
-            service.selector.as_ref().is_some_and(|it| it.matches(&pod.labels))
-        })
+        first(
+            candidates.filter(|it| it.selector.as_ref().is_some_and(|it| it.matches(&pod.labels))),
+        )
     }
 
-    fn first<'a>(
-        &'a self,
-        keys: impl Iterator<Item = &'a Key>,
-        matches: impl Fn(&Service) -> bool,
-    ) -> Option<(&'a Key, &'a Fields)> {
-        let services = keys.filter_map(|key| self.all.get_key_value(key));
-        let first = services.filter(|(_, service)| matches(service)).min_by_key(|(key, _)| *key);
-        first.map(|(key, service)| (key, &service.fields))
+    fn index(&mut self, edit: Edit, service: &Handle) {
+        if let Some(selector) = &service.selector {
+            let namespace = service.key.namespace();
+            let selectors = self.selectors.entry(namespace.into()).or_default();
+            selectors.edit(edit, selector, service);
+            if selectors.is_empty() {
+                self.selectors.remove(namespace);
+            }
+        }
+        for key in self.slices_by_service.get(&service.key) {
+            self.slices[key].index(edit, &mut self.backends, &(service.clone(), key.clone()));
+        }
     }
+}
+
+impl Slice {
+    fn index(
+        &self,
+        edit: Edit,
+        backends: &mut Index<IpAddr, (Handle, Key)>,
+        entry: &(Handle, Key),
+    ) {
+        self.ready.iter().for_each(|address| backends.edit(edit, address, entry));
+    }
+}
+
+fn first<'a>(services: impl Iterator<Item = &'a Handle>) -> Option<&'a Service> {
+    services.map(|service| service.0.as_ref()).min_by_key(|service| &service.key)
 }

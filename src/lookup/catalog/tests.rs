@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use itertools::Itertools;
-use lab::builtin::{pod, service_entry};
+use lab::builtin::{pod, service, service_entry, slice};
 use lab::objects::Object;
+use serde_json::json;
 
 use super::*;
 
@@ -32,9 +33,13 @@ impl Scene {
         self.catalog.set(resource, key, exists.then_some(trimmed), self.now);
     }
 
+    fn answer(&self) -> Answer {
+        self.catalog.answer(&Query::Address(ADDRESS.parse().unwrap()), self.now)
+    }
+
     /// The name of what holds `ADDRESS`, or the answer's state.
     fn holder(&self) -> String {
-        match self.catalog.answer(&Query::Address(ADDRESS.parse().unwrap()), self.now) {
+        match self.answer() {
             Answer::Found(identity) => identity.name,
             other => format!("{other:?}"),
         }
@@ -79,6 +84,30 @@ fn one_update_that_fails_a_pod_and_clears_its_address_clears_the_index() {
     scene.set(&pod("a/web", &[ADDRESS]), true);
     scene.set(&pod("a/web", &[]).set("/status/phase", "Failed"), true);
     assert_eq!(scene.holder(), "NotFound");
+}
+
+#[test]
+fn a_pods_service_depends_on_what_exists_and_not_on_the_order_of_events() {
+    let selecting = service("a/selecting", "10.96.0.1", json!({"app": "web"}));
+    let listing = service("a/with-slices", "10.96.0.2", json!({}));
+    let [one, two] = ["one", "two"].map(|name| slice(name, &listing, &[ADDRESS], true));
+    let objects = [selecting, listing, one, two];
+    lab::model::for_seeds(50, |seed| {
+        let (mut scene, mut rng) = (Scene::new(), fastrand::Rng::with_seed(seed));
+        scene.set(&pod("a/web", &[ADDRESS]).label("app", "web"), true);
+        let mut exists = [false; 4];
+        for _ in 0..20 {
+            let which = rng.usize(..objects.len());
+            exists[which] = rng.bool();
+            scene.set(&objects[which], exists[which]);
+            let expected = match exists {
+                [_, true, one, two] if one || two => Some("with-slices"),
+                [selecting, ..] => selecting.then_some("selecting"),
+            };
+            let Answer::Found(pod) = scene.answer() else { panic!("the pod is gone") };
+            assert_eq!(pod.service.as_ref().map(Key::name), expected);
+        }
+    });
 }
 
 #[test]

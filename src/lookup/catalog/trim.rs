@@ -47,7 +47,7 @@ pub enum Resource {
 pub enum Trimmed {
     Entry(Box<Entry>),
     Node(Vec<IpAddr>),
-    Service(Box<Service>),
+    Service(Arc<Service>),
     Slice(Slice),
     Pod(Arc<Pod>),
     /// Each address, after its VPC's identity.
@@ -113,7 +113,7 @@ impl Trimmer {
         Ok(match resource {
             Resource::ServiceEntry => Trimmed::Entry(self.entry(key, json)?.into()),
             Resource::Node => Trimmed::Node(node(parse(json)?)),
-            Resource::Service => Trimmed::Service(self.service(json)?.into()),
+            Resource::Service => Trimmed::Service(self.service(key, json)?.into()),
             Resource::EndpointSlice => Trimmed::Slice(slice(key, parse(json)?)),
             Resource::Pod => Trimmed::Pod(self.pod(key, json)?),
             Resource::Attachment => {
@@ -143,7 +143,7 @@ impl Trimmer {
         }))
     }
 
-    fn service(&self, json: &str) -> Result<Service, String> {
+    fn service(&self, key: &Key, json: &str) -> Result<Service, String> {
         let Object { spec, status, .. } =
             parse::<Object<core::ServiceSpec, core::ServiceStatus>>(json)?;
         let ingress = status.and_then(|it| it.load_balancer?.ingress).into_iter().flatten();
@@ -153,6 +153,7 @@ impl Trimmer {
             ..Default::default()
         };
         Ok(Service {
+            key: key.clone(),
             addresses: texts.filter_map(|text| address(&text)).collect(),
             selector: spec
                 .selector

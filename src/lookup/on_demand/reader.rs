@@ -1,6 +1,6 @@
 //! Reads what one query needs: its own pods, and the lists that all queries share.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use tokio::time::{Instant, timeout};
 
 use super::fetch::{Age, Fetcher};
 use super::pods::PodSearch;
-use crate::Key;
+
 use crate::lookup::catalog::{Pods, Resource};
 use crate::lookup::{Answer, Kind, Query, Settings, Shared};
-use crate::watch::{Change, Failure, Head, change};
+use crate::watch::{Change, Failure, Versions};
 
 /// How long a new list of ServiceEntries waits for its hosts, before misses count as failed reads.
 const HOSTS_PATIENCE: Duration = Duration::from_secs(5);
@@ -22,7 +22,7 @@ pub struct Reader {
     shared: Arc<Shared>,
     fetcher: Fetcher,
     /// Locked while it is read, so that the other lane waits for the result instead of asking too.
-    lists: HashMap<Resource, Mutex<(Age, HashSet<Key>)>>,
+    lists: HashMap<Resource, Mutex<(Age, Versions)>>,
     pods: PodSearch,
 }
 
@@ -82,9 +82,9 @@ impl Reader {
 
     async fn refresh(&self, resources: &[Resource], max_age: Duration) {
         for &resource in resources {
-            let (age, keys) = &mut *self.lists[&resource].lock().await;
+            let (age, known) = &mut *self.lists[&resource].lock().await;
             if age.is_due(max_age, &self.fetcher.settings, Instant::now()) {
-                *age = Age::new(self.relist(resource, keys).await);
+                *age = Age::new(self.relist(resource, known).await);
                 self.shared.catalog.write().note_read(resource, age.result());
                 if resource == Resource::ServiceEntry {
                     let _ = timeout(HOSTS_PATIENCE, self.hosts_tried()).await;
@@ -102,18 +102,14 @@ impl Reader {
     }
 
     /// A list that fails changes nothing.
-    async fn relist(&self, resource: Resource, keys: &mut HashSet<Key>) -> Result<(), Failure> {
-        let (collection, mut changes) = (resource.collection(), Vec::new());
+    async fn relist(&self, resource: Resource, known: &mut Versions) -> Result<(), Failure> {
         let trim = |key: &_, json: &_| self.fetcher.trimmer.trim(resource, key, json);
-        let keep =
-            |head: Head<'_>, json: &str| changes.push(change(&collection, trim, head.key(), json));
-        self.fetcher.note(resource, collection.list(&self.fetcher.client, keep).await)?;
+        let listing = known.relist(&self.fetcher.client, &resource.collection(), trim).await;
+        let changes = self.fetcher.note(resource, listing)?.changes;
         let (mut catalog, now) = (self.shared.catalog.write(), Instant::now());
-        let earlier = std::mem::replace(keys, changes.iter().map(|it| it.key.clone()).collect());
         for Change { key, object } in changes {
             catalog.set(resource, key, object.present(), now);
         }
-        earlier.difference(keys).for_each(|gone| catalog.set(resource, gone.clone(), None, now));
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use tracing::{info, warn};
 use super::{Change, Event, Failure, State};
 use crate::server::{Counters, Gauges, register};
 
-pub struct Stores {
+pub struct Standings {
     kinds: BTreeMap<&'static str, Standing>,
     events: Counters<1>,
     undecodable: Counters<1>,
@@ -26,9 +26,9 @@ struct Standing {
     failure: Option<Failure>,
 }
 
-impl Stores {
+impl Standings {
     pub fn new(kinds: impl IntoIterator<Item = &'static str>, registry: &mut Registry) -> Self {
-        let stores = Self {
+        let standings = Self {
             kinds: kinds.into_iter().map(|kind| (kind, Standing::default())).collect(),
             events: register(registry, "serviceroute_events", "Object changes received"),
             undecodable: register(
@@ -53,15 +53,17 @@ impl Stores {
                 "When the kind's list or watch last showed that it was alive",
             ),
         };
-        for &kind in stores.kinds.keys() {
-            for counters in [&stores.events, &stores.undecodable, &stores.errors, &stores.lists] {
+        for &kind in standings.kinds.keys() {
+            for counters in
+                [&standings.events, &standings.undecodable, &standings.errors, &standings.lists]
+            {
                 counters.get_or_create(&[("kind", kind)]).inc_by(0);
             }
-            for gauges in [&stores.synced, &stores.last_contact] {
+            for gauges in [&standings.synced, &standings.last_contact] {
                 gauges.get_or_create(&[("kind", kind)]).set(0);
             }
         }
-        stores
+        standings
     }
 
     /// Takes note of an event, and returns the changes in it.
