@@ -7,7 +7,7 @@ use super::write::{set, test};
 use super::{Need, StoredStatus, View, Write, jitter};
 use crate::Key;
 use crate::api::{Acknowledgment, Time};
-use crate::clock::Shift;
+use crate::clock::{MAX_SKEW, Shift};
 use crate::plan::digest;
 
 /// How long after its end another node's entry is taken for abandoned.
@@ -50,8 +50,10 @@ pub(super) fn review(
             // Renewed with a quarter to a half of its life left, unless it already ends at the deadline.
             let margin = ttl.mul_f64(0.25 + 0.25 * jitter(node, key));
             let renewal = (old.valid_until.0 != deadline).then(|| old.valid_until.0.minus(margin));
+            // An entry from an agent with a longer --ack-ttl promises more than this one would.
+            let latest_end = new.valid_until.0.plus(MAX_SKEW).min(deadline);
             if is_true
-                && old.valid_until.0 <= deadline
+                && old.valid_until.0 <= latest_end
                 && renewal.is_none_or(|time| view.now < time)
             {
                 return review_others(key, stored, renewal, view);
@@ -80,7 +82,9 @@ fn review_others(
     let abandonment = stored.oldest_other.as_ref().map(|(_, _, end)| end.plus(ABANDONED));
     match &stored.oldest_other {
         Some((position, node, _)) if abandonment <= Some(view.now) && view.is_current => {
-            Need::Contended(Write::patch_status(key, stored, remove(*position, node)))
+            // Its node may be renewing it at this moment.
+            let operations = [stored.if_unchanged(), remove(*position, node)].concat();
+            Need::Contended(Write::patch_status(key, stored, operations))
         }
         _ => {
             let later =

@@ -62,3 +62,25 @@ impl Agenda {
         Some(subject)
     }
 }
+
+#[cfg(test)]
+#[test]
+fn changes_go_ahead_of_renewals_until_those_have_waited_too_long() {
+    let at = |seconds| Timestamp::from_second(seconds).unwrap();
+    let order_at = |now| {
+        let mut agenda = Agenda::default();
+        let entries = [
+            ("renewal", 0, Priority::Renewal),
+            ("change", 5, Priority::Change),
+            ("change", 4, Priority::Change),
+            ("not-due", 60, Priority::Change),
+        ];
+        for (name, time, priority) in entries {
+            agenda.add((super::Topic::Report, crate::Key::new("", name)), at(time), priority);
+        }
+        let due = std::iter::from_fn(|| agenda.pop_due(at(now)));
+        due.map(|(_, key)| key.to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(order_at(14), ["change", "renewal"]);
+    assert_eq!(order_at(15), ["renewal", "change"]);
+}

@@ -15,6 +15,7 @@ scenarios! {
         each_node_acknowledges_its_own_routes,
         agents_keep_each_others_entries_in_any_order,
         an_acknowledgment_is_renewed_and_is_not_ready_without_its_routes,
+        a_shorter_ttl_shortens_the_entries_of_an_earlier_agent,
         twenty_agents_write_one_verdict_between_them;
 }
 
@@ -136,6 +137,19 @@ fn an_acknowledgment_is_renewed_and_is_not_ready_without_its_routes(lab: &Lab) {
     let wait = lab.serviceroute().args(["wait", "blue/dns-udp", "--timeout=1s"]).output().unwrap();
     let said = String::from_utf8([wait.stdout, wait.stderr].concat()).unwrap();
     assert!(wait.status.code() == Some(1) && said.contains("node-a"), "{said}");
+}
+
+fn a_shorter_ttl_shortens_the_entries_of_an_earlier_agent(lab: &Lab) {
+    let node = lab.node("node-a");
+    let blue = lab.tenant("blue", 1, V6);
+    let _workloads = [lab.resolver(&node, "resolver", &[&blue]), lab.consumer(&node, "web", &blue)];
+    let entry = || acknowledgments(lab, &blue.policies[0]).pop().unwrap_or_default();
+    let earlier = lab.agent(&node).flag("--ack-ttl=1h").start();
+    let long = until(entry, |entry| entry["ready"] == true);
+    drop(earlier);
+
+    let _agent = lab.agent(&node).flag("--ack-ttl=5m").start();
+    until(entry, |entry| entry["validUntil"].as_str() < long["validUntil"].as_str());
 }
 
 fn twenty_agents_write_one_verdict_between_them(lab: &Lab) {
