@@ -23,7 +23,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let (live, namespace) = args.input.load_cluster(cluster, args.namespace.as_deref()).await?;
     let manifests = args.input.load_files(&namespace)?;
     let now = args.input.now();
-    let tables = compare(&live.plan(now), &live.after_applying(&manifests).plan(now));
+    let tables = compare(&live.plan(now), &live.after_applying(&manifests)?.plan(now));
     print_tables(&tables, "No verdict or route would change.")?;
     Ok(if tables.iter().all(Table::is_empty) { Exit::Yes } else { Exit::No })
 }

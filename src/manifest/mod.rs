@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use jiff::Timestamp;
 use kube::Client;
 use strum::IntoEnumIterator;
@@ -116,14 +116,16 @@ impl Snapshot {
     }
 
     /// The cluster as it would be after `kubectl apply` of these manifests.
-    pub(crate) fn after_applying(&self, manifests: &Self) -> Self {
+    pub(crate) fn after_applying(&self, manifests: &Self) -> anyhow::Result<Self> {
         let mut after = self.clone();
-        for (id, json) in &manifests.objects {
-            after
-                .objects
-                .insert(id.clone(), merge::apply(self.objects.get(id).map(String::as_str), json));
+        for (id @ (kind, key), json) in &manifests.objects {
+            let merged = merge::apply(self.objects.get(id).map(String::as_str), json);
+            Update::decode(*kind, key, &merged).map_err(|cause| {
+                anyhow!("{kind} {key}, with the fields that applying would leave in place: {cause}")
+            })?;
+            after.objects.insert(id.clone(), merged);
         }
-        after
+        Ok(after)
     }
 
     pub(crate) fn cell(&self) -> Cell {

@@ -85,6 +85,10 @@ fn diff_warns_of_a_conflict_before_it_is_applied(lab: &Lab) {
         diff(&[blue.endpoints[0].clone().set("/spec/port", 5353)])
     );
 
+    // The selector was not applied by kubectl, so it would stay beside the reference.
+    let resolver = attachment("resolver", &resolvers_vpc(), "node-a");
+    insta::assert_snapshot!("diff_refused", diff(&[blue.endpoints[0].clone().naming(&resolver)]));
+
     let other = endpoint("blue/other", V6.service(2));
     let rival = policy("rival", &other).frontend(&blue.vpc, blue.frontend);
     insta::assert_snapshot!("diff_conflict", diff(&[other, rival.clone()]));
