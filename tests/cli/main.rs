@@ -56,6 +56,18 @@ fn users_text_stays_text() {
 }
 
 #[test]
+fn colour_is_for_terminals() {
+    let plan = |variable| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_serviceroute"));
+        command.env_clear().env(variable, "1").args(["plan", "-f", "examples/dns-cell.yaml"]);
+        String::from_utf8(command.output().unwrap().stdout).unwrap()
+    };
+    // This variable has a pipe taken for a terminal.
+    assert!(plan("CLICOLOR_FORCE").contains("\x1b[32m"));
+    assert_eq!(plan("UNRELATED"), run("plan -f -", CELL).1);
+}
+
+#[test]
 fn the_committed_crds_match_the_types() {
     assert!(run("crds", "").1 == include_str!("../../crds/owned.yaml"), "run `just crds`");
     assert!(

@@ -14,6 +14,7 @@ scenarios! {
         a_miss_before_the_first_list_is_unknown_and_not_remembered,
         a_forbidden_kind_is_skipped_and_heals,
         a_410_serves_the_old_state_until_the_new_one_is_whole,
+        events_that_come_faster_than_they_are_indexed_are_not_held_in_memory,
         a_frozen_server_costs_a_batch_one_timeout_once,
         on_demand_asks_for_a_forbidden_list_once,
         on_demand_has_at_most_two_reads_in_flight,
@@ -117,6 +118,28 @@ fn a_410_serves_the_old_state_until_the_new_one_is_whole() {
 }
 
 /// Goes by the server's count of timeouts, since a test does not time things.
+fn events_that_come_faster_than_they_are_indexed_are_not_held_in_memory() {
+    const EVENTS: u64 = 160;
+    const KIB_EACH: u64 = 200;
+    let lab = Lab::start(BINARY);
+    let web = lab.api.apply(&pod("shop/web", &["10.1.0.1"]));
+    let server = Server::start(&lab, &[]);
+    let peak_kib = || server.0.process.status("VmHWM");
+    let before = peak_kib();
+
+    server.0.process.signal(Signal::SIGSTOP);
+    for number in 1..=EVENTS {
+        let ballast = "x".repeat(KIB_EACH as usize * 1024);
+        let metadata =
+            json!({"labels": {"event": number.to_string()}, "annotations": {"ballast": ballast}});
+        lab.api.patch(&web, "", json!({"metadata": metadata}));
+    }
+    server.0.process.signal(Signal::SIGCONT);
+    until_eq(|| server.ask("10.1.0.1")["labels"]["event"].take(), EVENTS.to_string());
+    let growth = peak_kib() - before;
+    assert!(growth < EVENTS * KIB_EACH / 3, "it grew by {growth} KiB");
+}
+
 fn a_frozen_server_costs_a_batch_one_timeout_once() {
     let lab = Lab::start(BINARY);
     lab.api.apply(&pod("shop/cached", &[]));
