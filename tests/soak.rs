@@ -26,6 +26,9 @@ struct Arguments {
 /// The generator puts its objects on the first two. The others' SIDs stay as they are.
 const NODES: [&str; 4] = ["node-a", "node-b", "node-x", "node-y"];
 
+/// Why one of the generator's routes may rightly stay out of the kernel.
+const EXCUSES: [&str; 2] = ["interface \"", "its own producer"];
+
 #[derive(Clone, Copy, Debug, VariantArray)]
 enum Fault {
     None,
@@ -230,10 +233,11 @@ impl<'a> Soak<'a> {
                 }
             }
             let routes: Vec<_> = self.agents.iter().flat_map(Agent::routes).collect();
-            match routes
-                .iter()
-                .find(|it| it["why"].as_str().is_some_and(|why| !why.contains("interface \"")))
-            {
+            match routes.iter().find(|it| {
+                it["why"]
+                    .as_str()
+                    .is_some_and(|why| !EXCUSES.iter().any(|excuse| why.contains(excuse)))
+            }) {
                 Some(route) => Err(format!("not installed: {route}")),
                 None => Ok(routes.len()),
             }

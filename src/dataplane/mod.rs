@@ -32,6 +32,8 @@ pub enum NotInstalled {
     SharedInterface(Name),
     #[error("remote routes need the agent to run with --fabric-interface")]
     NoFabric,
+    #[error("the consumer is its own producer, and its answers would not pass through the node")]
+    OwnProducer,
     #[error("waiting for the policy to be reconciled")]
     Pending,
     #[error("the {0} map is full; raise --max-routes")]
@@ -54,6 +56,8 @@ pub struct Link {
     pub name: Name,
     pub mtu: u32,
     pub running: bool,
+    /// The index of the bridge that it is a port of.
+    pub bridge: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -74,6 +78,7 @@ pub enum Via {
 /// One lifetime of an interface: a recreated one has another `id`, even with the same `index`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Device {
+    /// What the node sends through to reach its workload: the interface itself, or its bridge.
     pub index: u32,
     pub id: u32,
 }

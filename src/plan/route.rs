@@ -130,6 +130,12 @@ pub enum UnservedReason {
 }
 
 impl Path {
+    /// Whether a workload would dial a frontend to reach itself. Its answers would never leave it, so
+    /// the node could not give them the frontend's address.
+    pub fn loops_through(&self, producer: &Producer) -> bool {
+        producer.peer.key == self.consumer.key && self.target.address != self.service
+    }
+
     pub fn sids(&self) -> Option<Sids> {
         match self.reach {
             Reach::Local => None,

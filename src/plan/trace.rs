@@ -56,7 +56,13 @@ impl<'a> Planner<'a> {
             Err(UnservedReason::SidUnavailable) => return miss("SID", no_sid(&service, consumer)),
         };
         self.check_interface(&consumer.key)?;
-        let usable = route.path.producers.iter().map(|it| self.check_interface(&it.peer.key));
+        let usable = route.path.producers.iter().map(|it| {
+            if route.path.loops_through(it) {
+                let endpoint = &service.endpoint.key;
+                return miss("producer", format!("it is itself the producer of ServiceEndpoint {endpoint}, and cannot reach itself through a frontend"));
+            }
+            self.check_interface(&it.peer.key)
+        });
         usable.reduce(Result::or).unwrap_or(Ok(())).map(|()| route)
     }
 

@@ -84,6 +84,14 @@ fn a_late_reply_reaches_no_one(lab: &Lab) {
     server.send_to(b"late", client).unwrap();
     until_eq(|| packets(&agent, "withdrawn"), 1.0);
     sockets.iter().for_each(assert_nothing_came);
+
+    // Nor does it through a new agent, to which no attachment names the producer's interface.
+    drop(agent);
+    lab.api.delete(&resolver.attachment);
+    let agent = lab.agent(&node).start();
+    server.send_to(b"later", client).unwrap();
+    until_eq(|| packets(&agent, "withdrawn"), 2.0);
+    sockets.iter().for_each(assert_nothing_came);
 }
 
 fn a_producer_cannot_open_a_flow(lab: &Lab) {

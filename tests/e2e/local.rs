@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use lab::dns::{self, LARGE, Resolver, WHOAMI};
 use lab::objects::{attachment, endpoint, policy};
-use lab::{Family, Family::V6, Lab, PATIENCE, Traffic, resolvers_vpc, until, until_eq};
+use lab::{Family, Family::V6, Lab, PATIENCE, Traffic, eventually, resolvers_vpc, until, until_eq};
+use serde_json::Value;
 
 use crate::harness::scenarios;
 
@@ -18,6 +19,8 @@ scenarios! {
         a_conflict_through_one_producer_withdraws_and_restores_the_other_policy,
         overlapping_policies_share_a_route_until_the_last_lets_go,
         a_producers_own_traffic_passes_on,
+        workloads_on_a_bridge_are_served_and_probed,
+        a_workload_is_not_given_itself_as_a_producer,
         waiting_for_routes_times_out_with_the_cause;
     [Root, Program("ethtool")] =>
         tenants_with_the_same_addresses_each_reach_their_own_service,
@@ -98,6 +101,49 @@ fn an_answer_larger_than_the_mtu_arrives(lab: &Lab) {
             tenant.service
         );
     }
+}
+
+fn workloads_on_a_bridge_are_served_and_probed(lab: &Lab) {
+    let node = lab.node("node-a");
+    let tenants = [("blue", 1, Family::V6), ("green", 2, Family::V4)]
+        .map(|(name, number, family)| lab.tenant_with(name, number, family, |it| it.spread(8080)));
+    let resolver = lab.resolver(&node, "resolver", &tenants.each_ref());
+    let _check = resolver.pass_check(8080);
+    let consumers = tenants.each_ref().map(|tenant| lab.consumer(&node, "web", tenant));
+    consumers[0].join_bridge("first");
+    resolver.join_bridge("first");
+    let agent = lab.agent(&node).start();
+    let is_served = || {
+        for (web, tenant) in consumers.iter().zip(&tenants) {
+            assert_eq!(web.ask(tenant.frontend).service, tenant.service);
+            dns::ask_over(&mut web.connect(tenant.frontend, PATIENCE).unwrap()).unwrap();
+        }
+    };
+    is_served();
+    until_eq(|| agent.metric(r#"serviceroute_producers{state="Healthy"}"#), 2.0);
+
+    resolver.join_bridge("second");
+    eventually(|| consumers[0].try_ask(tenants[0].frontend));
+    is_served();
+    agent.assert_no_repairs();
+}
+
+fn a_workload_is_not_given_itself_as_a_producer(lab: &Lab) {
+    let node = lab.node("node-a");
+    let blue = lab.tenant_with("blue", 1, V6, |endpoint| endpoint.spread(53));
+    let web = lab.consumer(&node, "web", &blue);
+    lab.api.apply(&web.attachment.clone().resolver());
+    let _own = Resolver::start(&web, "own", blue.service);
+    let agent = lab.agent(&node).start();
+    let (_, cause) = agent.admin.get("/wait/blue/web?timeout=0s");
+    assert!(cause.contains("its own producer"), "{cause}");
+
+    let _other = lab.resolver(&node, "other", &[&blue]);
+    let has_other = |route: &Value| route["installed"] == true;
+    until(|| agent.routes(), |routes| routes.iter().all(has_other));
+    let queries = Traffic::udp(&web, blue.frontend);
+    assert_eq!(queries.next(30), ["other"]);
+    queries.assert_none_lost();
 }
 
 fn a_closed_port_is_reported_to_the_consumer(lab: &Lab) {

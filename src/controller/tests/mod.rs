@@ -50,7 +50,8 @@ impl Rig {
     }
 
     fn toggle(&mut self, interface: &str) {
-        let link = Link { index: 0, name: interface.into(), mtu: 1500, running: true };
+        let link =
+            Link { index: 0, name: interface.into(), mtu: 1500, running: true, bridge: None };
         self.controller.apply_link_event(LinkEvent::Changed(link));
     }
 
@@ -101,6 +102,15 @@ fn a_policy_in_conflict_loses_its_routes_before_any_reconcile() {
     assert_eq!(rig.drain(), ["remove blue/web"]);
 
     rig.apply(&[Change::Put(rival.selecting("dns", "other"))]);
+    assert_eq!(rig.drain(), ["install blue/web"]);
+}
+
+#[test]
+fn deleting_one_of_two_rivals_gives_the_other_its_routes() {
+    let (blue, mut rig) = blue();
+    rig.apply(&[Change::Put(blue.policy.clone().set("/metadata/name", "rival"))]);
+    rig.drain();
+    rig.apply(&[Change::Delete(blue.policy)]);
     assert_eq!(rig.drain(), ["install blue/web"]);
 }
 

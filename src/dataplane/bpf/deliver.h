@@ -34,7 +34,12 @@ static __always_inline bool send_with_macs(struct __sk_buff *skb, const __u8 *ma
            bpf_redirect(ifindex, 0) == TCX_REDIRECT;
 }
 
-static __always_inline bool send_to_next_hop(const struct trip *trip, __u32 ifindex) {
+/* A bridge takes the answers that come in on its ports, so only it can resolve a neighbour there.
+ */
+static __always_inline bool send_to_next_hop(const struct trip *trip,
+                                             const struct interface *interface, __u32 ifindex) {
+    if (interface->bridge)
+        ifindex = ifindex_of(interface->bridge);
     struct bpf_redir_neigh next = {.nh_family = AF_INET6};
     __builtin_memcpy(next.ipv6_nh, &trip->producer.next_hop, sizeof next.ipv6_nh);
     if (trip->header.is_ipv4) {
@@ -94,7 +99,7 @@ static __noinline enum outcome deliver(struct __sk_buff *skb, struct trip *trip,
         return OUTCOME_FAILED;
 
     bool sent = is_remote(hop)             ? send_wrapped(skb, trip, hop, ifindex)
-                : direction == TO_PRODUCER ? send_to_next_hop(trip, ifindex)
+                : direction == TO_PRODUCER ? send_to_next_hop(trip, interface, ifindex)
                                            : send_with_macs(skb, trip->flow.return_macs, ifindex);
     return !sent ? OUTCOME_FAILED : direction == TO_PRODUCER ? OUTCOME_REQUEST : OUTCOME_REPLY;
 }

@@ -58,8 +58,10 @@ struct interface {
     /* Random, and never given to another device. */
     __u32 id;
     __u32 mtu;
+    /* For a port of a bridge, the ID that stands for that bridge in `devices`. Otherwise 0. */
+    __u32 bridge;
 };
-_Static_assert(sizeof(struct interface) == 8, "differs from Rust");
+_Static_assert(sizeof(struct interface) == 12, "differs from Rust");
 
 /* Ports are in network order throughout. */
 struct route_key {

@@ -60,6 +60,10 @@ pub fn encode(
         path.producers.iter().partition(|producer| producer.draining);
     for producer in active.into_iter().chain(draining) {
         let hop = match hop_of(&producer.peer) {
+            Ok(_) if path.loops_through(producer) => {
+                absence = Some(NotInstalled::OwnProducer);
+                continue;
+            }
             Ok(hop) => hop,
             Err(error) if error.is_failure() => return Err(error),
             Err(error) => {

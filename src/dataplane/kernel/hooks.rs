@@ -9,7 +9,7 @@ use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
 use aya::programs::{SchedClassifier, TcAttachType};
 
 use super::layout::Interface;
-use super::maps::{FABRIC_PROGRAM, Loaded, Table, WORKLOAD_PROGRAM, failure};
+use super::maps::{Loaded, Role, Table, failure};
 use crate::dataplane::{Link, NotInstalled};
 
 pub struct Hooks {
@@ -35,55 +35,57 @@ impl Hooks {
     /// The ID under which this very device is in the maps, whichever agent put it there.
     pub fn id_of(&self, index: u32) -> Option<u32> {
         let Interface { id, .. } = self.interfaces.get(&index)?;
-        self.devices.get(id, 0).is_ok_and(|device| device.if_index == index).then_some(id)
+        (self.index_of(id) == Some(index)).then_some(id)
     }
 
-    /// Enters the link in the maps, or updates its MTU there, and returns its ID.
+    /// Enters the link in the maps, or updates its MTU and bridge there, and returns its ID.
     pub fn register(&mut self, link: &Link) -> Result<u32, NotInstalled> {
-        let id = match self.id_of(link.index) {
-            Some(id) => id,
-            None => {
-                let id = std::iter::repeat_with(|| fastrand::u32(1..))
-                    .find(|&id| self.devices.get(id, 0).is_err());
-                let id = id.unwrap_or_default();
-                self.devices
-                    .insert(id, link.index, None, 0)
-                    .map_err(|error| hook_failure(link, error))?;
-                id
-            }
+        let old = self.interfaces.get(&link.index).unwrap_or_default();
+        let mut keep_or_enter = |id, index| match self.index_of(id) {
+            Some(held) if held == index => Ok(id),
+            _ => self.enter(index).map_err(|error| hook_failure(link, error)),
         };
-        self.interfaces.set(&link.index, &Interface { id, mtu: link.mtu })?;
+        let id = keep_or_enter(old.id, link.index)?;
+        let bridge = link.bridge.map_or(Ok(0), |index| keep_or_enter(old.bridge, index))?;
+        self.interfaces.set(&link.index, &Interface { id, mtu: link.mtu, bridge })?;
+        if old.bridge != bridge {
+            let _ = self.devices.remove(old.bridge);
+        }
         Ok(id)
     }
 
-    pub fn attach(&mut self, link: &Link, is_fabric: bool) -> Result<(), NotInstalled> {
+    fn index_of(&self, id: u32) -> Option<u32> {
+        self.devices.get(id, 0).ok().map(|device| device.if_index)
+    }
+
+    /// Gives a device a new ID.
+    fn enter(&mut self, index: u32) -> anyhow::Result<u32> {
+        let mut ids = std::iter::repeat_with(|| fastrand::u32(1..));
+        let id = ids.find(|&id| self.index_of(id).is_none()).unwrap_or_default();
+        self.devices.insert(id, index, None, 0)?;
+        Ok(id)
+    }
+
+    pub fn attach(&mut self, link: &Link, role: Role) -> Result<(), NotInstalled> {
         let pin = self.pin(link.index);
-        let program =
-            self.programs.program(if is_fabric { FABRIC_PROGRAM } else { WORKLOAD_PROGRAM });
-        program
+        self.programs
+            .program(role)
             .and_then(|program| attach(program, link, &pin))
             .map_err(|error| hook_failure(link, error))
     }
 
-    /// Whether our program is on the interface now.
-    pub fn is_attached(&self, link: &Link) -> bool {
-        let ours = PinnedLink::from_pin(self.pin(link.index))
-            .map(FdLink::from)
-            .and_then(|link| link.info());
-        let (Ok(ours), Ok((_, chain))) =
-            (ours, SchedClassifier::query_tcx(&link.name, TcAttachType::Ingress))
-        else {
-            return false;
-        };
-        chain.iter().any(|program| program.id() == ours.program_id())
+    /// Which of our programs is on the interface now, whichever agent put it there.
+    pub fn role_of(&self, link: &Link) -> Option<Role> {
+        let ours = FdLink::from(PinnedLink::from_pin(self.pin(link.index)).ok()?).info().ok()?;
+        let (_, chain) = SchedClassifier::query_tcx(&link.name, TcAttachType::Ingress).ok()?;
+        chain.iter().find(|program| program.id() == ours.program_id())?.name_as_str()?.parse().ok()
     }
 
     /// Unpinning leaves the slow detach to a kernel worker. What is already gone is no error.
     pub fn remove(&mut self, index: u32) {
         let _ = fs::remove_file(self.pin(index));
-        if let Some(id) = self.id_of(index) {
-            let _ = self.devices.remove(id);
-        }
+        let Interface { id, bridge, .. } = self.interfaces.get(&index).unwrap_or_default();
+        let _ = [id, bridge].map(|id| self.devices.remove(id));
         let _ = self.interfaces.delete(&index);
     }
 

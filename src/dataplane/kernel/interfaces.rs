@@ -7,6 +7,7 @@ use tracing::warn;
 
 use super::LINGER;
 use super::hooks::Hooks;
+use super::maps::Role;
 use crate::api::Name;
 use crate::dataplane::{Device, Link, LinkEvent, NotInstalled, Via};
 
@@ -38,8 +39,8 @@ impl Interfaces {
     }
 
     pub fn device(&self, name: &str) -> Option<Device> {
-        let index = *self.indexes.get(name)?;
-        Some(Device { index, id: self.hooked.get(&index)?.id })
+        let Link { index, bridge, .. } = self.link(name)?;
+        Some(Device { index: bridge.unwrap_or(*index), id: self.hooked.get(index)?.id })
     }
 
     /// The ID of a workload's interface, which is hooked now if it was not yet.
@@ -73,9 +74,7 @@ impl Interfaces {
             LinkEvent::Gone(index) => self.forget(index).into_iter().collect(),
             LinkEvent::Listed(links) => self.resync(links),
         };
-        let via =
-            |name| if self.fabric.contains(&name) { Via::Fabric } else { Via::Interface(name) };
-        names.into_iter().map(via).collect()
+        names.into_iter().map(|name| self.via(name)).collect()
     }
 
     /// Returns the names that now stand for another device, or for none.
@@ -88,7 +87,8 @@ impl Interfaces {
         if self.indexes.insert(link.name.clone(), link.index) != Some(link.index) {
             changed.push(link.name.clone());
         }
-        if self.hooked.contains_key(&link.index) && old.is_some_and(|old| old.mtu != link.mtu) {
+        let is_altered = old.is_some_and(|old| (old.mtu, old.bridge) != (link.mtu, link.bridge));
+        if is_altered && self.hooked.contains_key(&link.index) {
             report(self.hooks.register(&link));
         }
         self.hook_early(&link.name);
@@ -140,15 +140,15 @@ impl Interfaces {
     }
 
     fn hook(&mut self, name: &Name) -> Result<u32, NotInstalled> {
-        let link = self.indexes.get(name).and_then(|index| self.links.get(index));
-        let link = link.ok_or_else(|| NotInstalled::NoInterface(name.clone()))?;
+        let link =
+            self.link(name).cloned().ok_or_else(|| NotInstalled::NoInterface(name.clone()))?;
         if let Some(hooked) = self.hooked.get_mut(&link.index) {
             hooked.unwanted_since = None;
             return Ok(hooked.id);
         }
-        let id = self.hooks.register(link)?;
+        let id = self.hooks.register(&link)?;
         if self.has_taken_over {
-            self.hooks.attach(link, self.fabric.contains(name))?;
+            self.hooks.attach(&link, self.role(name))?;
         }
         self.hooked.insert(link.index, Hooked { id, unwanted_since: None });
         Ok(id)
@@ -158,11 +158,7 @@ impl Interfaces {
     fn choose_uplink(&mut self) -> Result<(), NotInstalled> {
         let mut best = Err(NotInstalled::NoFabric);
         for name in self.fabric.clone().iter().rev() {
-            let is_running = self
-                .indexes
-                .get(name)
-                .and_then(|index| self.links.get(index))
-                .is_some_and(|link| link.running);
+            let is_running = self.link(name).is_some_and(|link| link.running);
             let id = self.hook(name);
             if best.is_err() || id.is_ok() && is_running {
                 best = id;
@@ -172,16 +168,24 @@ impl Interfaces {
         self.hooks.set_uplink(id)
     }
 
-    /// Moves every hooked interface to this agent's programs, and unhooks the rest of an earlier
-    /// agent's. Returns those that failed.
+    /// Moves every hooked interface to this agent's programs. Of an earlier agent's other interfaces,
+    /// the workloads' linger, to catch late replies, and the rest are unhooked. Returns those that failed.
     pub fn take_over(&mut self) -> Vec<Via> {
+        for index in self.hooks.known() {
+            if !self.hooked.contains_key(&index)
+                && let Some(link) = self.links.get(&index)
+                && let Some(id) = self.hooks.id_of(index)
+                && self.hooks.role_of(link) == Some(Role::Workload)
+            {
+                self.hooked.insert(index, Hooked { id, unwanted_since: None });
+            }
+        }
         self.has_taken_over = true;
         let mut failed = Vec::new();
         for link in self.hooked_links() {
-            let is_fabric = self.fabric.contains(&link.name);
-            if self.hooks.attach(&link, is_fabric).is_err() {
+            if self.hooks.attach(&link, self.role(&link.name)).is_err() {
                 self.hooked.remove(&link.index);
-                failed.push(if is_fabric { Via::Fabric } else { Via::Interface(link.name) });
+                failed.push(self.via(link.name));
             }
         }
         for index in self.hooks.known() {
@@ -196,9 +200,8 @@ impl Interfaces {
     pub fn repair(&mut self) -> usize {
         let mut repairs = 0;
         for link in self.hooked_links() {
-            if !self.hooks.is_attached(&link)
-                && self.hooks.attach(&link, self.fabric.contains(&link.name)).is_ok()
-            {
+            let role = self.role(&link.name);
+            if self.hooks.role_of(&link).is_none() && self.hooks.attach(&link, role).is_ok() {
                 warn!(interface = ?link.name, "the program was missing from an interface");
                 repairs += 1;
             }
@@ -218,6 +221,18 @@ impl Interfaces {
             }
             stays
         });
+    }
+
+    fn link(&self, name: &str) -> Option<&Link> {
+        self.links.get(self.indexes.get(name)?)
+    }
+
+    fn role(&self, name: &Name) -> Role {
+        if self.fabric.contains(name) { Role::Fabric } else { Role::Workload }
+    }
+
+    fn via(&self, name: Name) -> Via {
+        if self.fabric.contains(&name) { Via::Fabric } else { Via::Interface(name) }
     }
 
     fn hooked_links(&self) -> Vec<Link> {

@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use bytemuck::{Pod, Zeroable};
 
 /// Names the directory of pinned maps. Raise it whenever their layout or meaning changes.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 macro_rules! layout {
     (
@@ -102,6 +102,8 @@ layout! {
         /// Random, and never given to another device.
         id: u32,
         mtu: u32,
+        /// For a port of a bridge, the ID that stands for that bridge in `devices`. Otherwise 0.
+        bridge: u32,
     }
 
     /// Ports are in network order throughout.

@@ -14,8 +14,15 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use crate::dataplane::NotInstalled;
 
 pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/serviceroute.o");
-pub const WORKLOAD_PROGRAM: &str = "from_workload";
-pub const FABRIC_PROGRAM: &str = "from_fabric";
+
+/// What an interface leads to. As text, it is the name of the program for that.
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::IntoStaticStr)]
+pub enum Role {
+    #[strum(serialize = "from_workload")]
+    Workload,
+    #[strum(serialize = "from_fabric")]
+    Fabric,
+}
 
 pub const NEEDS_PRIVILEGES: &str = "the dataplane needs the BPF, NET_ADMIN and PERFMON capabilities; \
     run as root, or pass --dry-run to plan without them";
@@ -61,12 +68,13 @@ impl Loaded {
             .map_max_entries("guards", max_guards(max_routes))
             .load(OBJECT)?;
         let mut loaded = Self(ebpf);
-        loaded.program(WORKLOAD_PROGRAM)?.load()?;
-        loaded.program(FABRIC_PROGRAM)?.load()?;
+        loaded.program(Role::Workload)?.load()?;
+        loaded.program(Role::Fabric)?.load()?;
         Ok(loaded)
     }
 
-    pub fn program(&mut self, name: &str) -> anyhow::Result<&mut SchedClassifier> {
+    pub fn program(&mut self, role: Role) -> anyhow::Result<&mut SchedClassifier> {
+        let name: &str = role.into();
         Ok(self.0.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
     }
 

@@ -8,7 +8,9 @@ use nix::errno::Errno;
 use nix::net::if_::if_nameindex;
 use rtnetlink::Error::NetlinkError;
 use rtnetlink::packet_core::NetlinkPayload;
-use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+use rtnetlink::packet_route::link::{
+    InfoPortKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 use rtnetlink::{MulticastGroup, new_connection, new_multicast_connection};
 use tracing::warn;
@@ -74,13 +76,18 @@ async fn list() -> anyhow::Result<Vec<Link>> {
 
 fn link(message: &LinkMessage) -> Link {
     let running = message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
-    let mut link = Link { index: message.header.index, name: "".into(), mtu: 0, running };
+    let (mut name, mut mtu, mut controller, mut is_bridge_port) = ("", 0, None, false);
     for attribute in &message.attributes {
         match attribute {
-            LinkAttribute::IfName(name) => link.name = name.into(),
-            LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
+            LinkAttribute::IfName(value) => name = value,
+            LinkAttribute::Mtu(value) => mtu = *value,
+            LinkAttribute::Controller(index) => controller = Some(*index),
+            LinkAttribute::LinkInfo(facts) => {
+                is_bridge_port = facts.contains(&LinkInfo::PortKind(InfoPortKind::Bridge));
+            }
             _ => {}
         }
     }
-    link
+    let bridge = controller.filter(|_| is_bridge_port);
+    Link { index: message.header.index, name: name.into(), mtu, running, bridge }
 }

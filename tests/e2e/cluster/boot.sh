@@ -27,8 +27,8 @@ mount --make-rshared /
 ip address add "$address/32" dev lo
 cd /etc/kubernetes
 
-cat >/etc/cni/net.d/ptp.conflist <<END
-{"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam":
+cat >/etc/cni/net.d/pods.conflist <<END
+{"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "isGateway": true, "ipam":
   {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
 cat >containerd.toml <<END

@@ -47,7 +47,7 @@ impl Images {
             "mount",
             "umount",
         ]);
-        programs.extend(["ptp", "host-local", "loopback"].map(|name| cni_plugin(name).unwrap()));
+        programs.extend(["bridge", "host-local", "loopback"].map(|name| cni_plugin(name).unwrap()));
         programs.push(repository().join("tests/e2e/cluster/boot.sh"));
         images.of_programs("node", &programs, &KUBERNETES.map(assets::program));
         images.agent();

@@ -18,7 +18,7 @@ pub use images::cni_plugin;
 
 scenarios! {
     [
-        Root, Docker, Program("nsenter"), Kubernetes("kubelet"), Cni("ptp"), Program("containerd"), Program("runc"),
+        Root, Docker, Program("nsenter"), Kubernetes("kubelet"), Cni("bridge"), Program("containerd"), Program("runc"),
         Program("busybox"), Program("dnsmasq"), Program("dig"), Program("ip"), Program("strip")
     ] => the_docs_install_try_restart_and_uninstall_it;
 }

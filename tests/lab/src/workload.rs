@@ -66,9 +66,18 @@ impl Workload {
     /// Makes it a producer for a service address, with a link that has finished coming up.
     pub fn accept(&self, service: IpAddr) {
         self.netns.ip(&add_address(&service.to_string(), "lo"));
-        let interface = &self.interface;
-        self.node
-            .ip(&(add_address("fe80::1/64", interface) + &add_address("169.254.1.1", interface)));
+        self.node.ip(&as_gateway(&self.interface));
+    }
+
+    /// Makes its interface a port of a bridge that acts as its gateway, as the `bridge` plugin would.
+    pub fn join_bridge(&self, bridge: &str) {
+        if !self.node.run("ip link").contains(&format!(" {bridge}: ")) {
+            self.node.ip(&format!(
+                "link add {bridge} address {GATEWAY_MAC} up type bridge mcast_snooping 0"
+            ));
+            self.node.ip(&as_gateway(bridge));
+        }
+        self.node.ip(&format!("link set {} master {bridge}", self.interface));
     }
 
     pub fn disable_offloads(&self) {
@@ -117,6 +126,10 @@ impl Workload {
     pub fn unplug(&self) {
         self.node.ip(&format!("link delete {}", self.interface));
     }
+}
+
+fn as_gateway(interface: &str) -> String {
+    add_address("fe80::1/64", interface) + &add_address("169.254.1.1", interface)
 }
 
 fn add_address(address: &str, interface: &str) -> String {
