@@ -1,12 +1,15 @@
 //! The commands that need a cluster or an agent. `tests/cli` has the rest.
 
 use std::fs;
+use std::path::Path;
+use std::process::Command;
 
-use lab::objects::{Object, attachment, endpoint, policy};
-use lab::{Family::V6, Lab, assets, resolvers_vpc, run};
+use lab::dns::Resolver;
+use lab::objects::{Object, attachment, endpoint, policy, vpc};
+use lab::{Family::V6, Lab, assets, repository, resolvers_vpc, run};
 use serde_json::json;
 
-use crate::harness::scenarios;
+use crate::harness::{BINARY, scenarios};
 
 scenarios! {
     [] =>
@@ -15,7 +18,8 @@ scenarios! {
         wait_says_what_is_missing,
         kubectl_runs_it_as_a_plugin;
     [Root] =>
-        routes_shows_the_agents_view_with_counts;
+        routes_shows_the_agents_view_with_counts,
+        the_docs_set_up_private_dns;
 }
 
 fn cell(lab: &Lab) -> lab::Tenant {
@@ -35,8 +39,12 @@ fn transcript(lab: &Lab, arguments: &[&str]) -> String {
     )
 }
 
-fn kubectl(lab: &Lab) -> std::process::Command {
-    let mut command = std::process::Command::new(assets::program("kubectl"));
+fn kubectl(lab: &Lab) -> Command {
+    as_admin(lab, &assets::program("kubectl"))
+}
+
+fn as_admin(lab: &Lab, program: &Path) -> Command {
+    let mut command = Command::new(program);
     command
         .env("KUBECONFIG", lab.control_plane.kubeconfig("admin"))
         .env("KUBECACHEDIR", lab.path("cache"));
@@ -112,7 +120,7 @@ fn wait_says_what_is_missing(lab: &Lab) {
 fn kubectl_runs_it_as_a_plugin(lab: &Lab) {
     cell(lab);
     let link = lab.path("kubectl-serviceroute");
-    std::os::unix::fs::symlink(crate::harness::BINARY, &link).unwrap();
+    std::os::unix::fs::symlink(BINARY, &link).unwrap();
     let plugin = |arguments: &[&str]| {
         run(kubectl(lab).env("PATH", link.parent().unwrap()).arg("serviceroute").args(arguments))
     };
@@ -134,4 +142,27 @@ fn routes_shows_the_agents_view_with_counts(lab: &Lab) {
     };
     insta::assert_snapshot!("routes", routes(&[]));
     assert!(!routes(&["--attachment", "blue/web"]).contains("absent"));
+}
+
+fn the_docs_set_up_private_dns(lab: &Lab) {
+    let node = lab.node("node-a");
+    let _agent = lab.agent(&node).start();
+    let blue = lab.api.apply(&vpc("blue/main", "1"));
+    let [resolver, web] = [
+        attachment("resolver-a", &resolvers_vpc(), &node.name).resolver(),
+        attachment("web-1", &blue, &node.name).consumer(),
+    ]
+    .map(|it| node.workload(&lab.api.apply(&it.without("/metadata/labels"))));
+    let service = "[fd70:100::10]:53".parse().unwrap();
+    let _server = Resolver::start(&resolver, "resolver-a", service);
+
+    let page = fs::read_to_string(repository().join("docs/private-dns.md")).unwrap();
+    let section = page.split("\n## ").find(|it| it.starts_with("Set it up")).unwrap();
+    let script: String = section.split("```").filter_map(|it| it.strip_prefix("sh")).collect();
+    let folders = [assets::directory(), Path::new(BINARY).parent().unwrap(), Path::new("/bin")];
+    run(as_admin(lab, Path::new("/bin/bash"))
+        .env("PATH", std::env::join_paths(folders).unwrap())
+        .current_dir(repository())
+        .args(["-ec", &script]));
+    assert_eq!(web.ask(V6.frontend()).service, service);
 }
