@@ -11,7 +11,7 @@ use lab::{Lab, Node, Process, Workload, assets, eventually, resolvers_vpc};
 use serde_json::json;
 
 use crate::report::{Report, Samples};
-use crate::{BINARY, first_answer, live};
+use crate::{BINARY, first_answer, site};
 
 const SERVICES: u32 = 2_000;
 pub const BACKEND: SocketAddr =
@@ -61,8 +61,8 @@ pub fn add_services(lab: &Lab) -> Vec<Object> {
         service(&format!("shop/s{number}"), &service_address(number).ip().to_string(), json!(null))
             .set("/spec/ports", &ports)
     });
-    let services = live::apply_all(lab, services);
-    live::apply_all(
+    let services = site::apply_all(lab, services);
+    site::apply_all(
         lab,
         services.iter().map(|it| slice(it.name(), it, &[BACKEND.ip()], true).set("/ports", &ports)),
     )
@@ -81,7 +81,7 @@ pub fn run(report: &mut Report) {
     ];
     let results = settings.map(|(setting, flags, count)| {
         let timed = unused.by_ref().take(report.scaled(count)).collect_vec();
-        live::apply_all(
+        site::apply_all(
             &lab,
             timed.iter().map(|(_, slice)| (*slice).clone().set("/endpoints", json!([]))),
         );

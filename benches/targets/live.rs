@@ -5,169 +5,24 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use lab::dns::Resolver;
 use lab::objects::{API_VERSION, KINDS, Object};
-use lab::{Agent, Background, Family::V6, Lab, Metrics, Node, Workload, until};
-use serde_json::{Value, json};
+use lab::{Agent, Background, Metrics, until};
 
-use crate::cell::{self, HERE, Shape};
 use crate::report::{Report, Samples, mebibytes, milliseconds};
-use crate::{BINARY, churn, first_answer};
+use crate::site::Site;
+use crate::{cell, churn};
 
-const SAMPLES: usize = 500;
-/// The new consumers belong to these, half of them Spread.
-const TIMED_TENANTS: usize = 10;
-
-struct Site {
-    shape: Shape,
-    policies: Vec<Object>,
-    /// Each new consumer's namespace and interface, which no agent has hooked.
-    newcomers: Vec<Workload>,
-    /// On our node and first by name, but not ready.
-    flapper: Object,
-    _resolvers: [(Workload, Vec<Resolver>, Background); 2],
-    _renewals: Background,
-    node: Node,
-    lab: Lab,
-}
-
-/// Several at a time, and returned in order.
-pub fn apply_all(lab: &Lab, objects: impl Iterator<Item = Object>) -> Vec<Object> {
-    let (api, objects) = (&lab.api, objects.collect_vec());
-    thread::scope(|scope| {
-        let chunks = objects.chunks(objects.len().div_ceil(8));
-        let writers = chunks
-            .map(|chunk| scope.spawn(move || chunk.iter().map(|it| api.apply(it)).collect_vec()));
-        writers.collect_vec().into_iter().flat_map(|writer| writer.join().unwrap()).collect()
-    })
-}
-
-/// Interfaces with nothing behind them.
-pub fn add_interfaces(node: &Node, names: impl Iterator<Item = String>) {
-    node.netns.ip(&names.map(|name| format!("link add {name} type veth peer p{name}")).join("\n"));
-}
-
-impl Site {
-    fn build(shape: Shape, report: &Report) -> Self {
-        report.progress("  writing the cell");
-        let lab = Lab::start(BINARY);
-        let node = lab.node(HERE);
-        let vpcs = apply_all(&lab, (0..shape.tenants()).map(cell::vpc));
-        let endpoints = apply_all(&lab, (0..shape.tenants()).flat_map(cell::endpoints));
-        let policies = apply_all(
-            &lab,
-            endpoints.iter().enumerate().map(|(at, it)| cell::policy(it, &vpcs[at / 2])),
-        );
-        let resolvers = apply_all(&lab, shape.resolvers());
-        apply_all(&lab, shape.consumers().chain(shape.platform()));
-        write_other_nodes_status(&lab, shape, &policies);
-
-        let local = shape.consumers().filter(|it| it["status"]["node"] == HERE);
-        add_interfaces(&node, local.map(|it| it.host_interface().into()));
-        let flapper = cell::resolver("flapper", HERE);
-        lab.api.apply(&flapper.clone().not_ready());
-        let serve = |attachment| {
-            let workload = node.workload(attachment);
-            let servers = (1..=TIMED_TENANTS as u16)
-                .map(|it| Resolver::start(&workload, "resolver", V6.service(it)))
-                .collect();
-            let check = workload.pass_check(cell::HEALTH_PORT);
-            (workload, servers, check)
-        };
-        let newcomers =
-            (0..report.scaled(SAMPLES)).map(|number| node.workload(&newcomer(number))).collect();
-        let reports = apply_all(&lab, cell::reports(&endpoints, &resolvers).into_iter());
-        let _renewals = churn::renewals(&lab.api, shape, &reports);
-        Self {
-            shape,
-            policies,
-            newcomers,
-            _resolvers: [&resolvers[0], &flapper].map(serve),
-            flapper,
-            _renewals,
-            node,
-            lab,
-        }
+/// The rows that both cells have. Returns the agent, which has seen nothing but the cell's churn.
+fn under_churn(site: &Site, report: &mut Report) -> Agent {
+    let (agent, name) = (site.start_agent("exact"), site.shape.name);
+    let _churn = site.churn();
+    let (floor, answer) = site.first_answers();
+    for percent in [50, 99] {
+        let measure = format!("First answer against the floor, {name}, p{percent}");
+        report.at_most(&measure, 2.0, [&answer, &floor].map(|it| it.percentile(percent)), "ms");
     }
-
-    /// On a node that no agent has touched, and once it has written its status.
-    fn start_agent(&self, mode: &str) -> Agent {
-        self.node.netns.enter(|| {
-            lab::run(
-                self.lab.serviceroute().arg("cleanup").arg("--pin-dir").arg(self.node.pin_dir()),
-            )
-        });
-        let agent =
-            self.lab.agent(&self.node).as_shipped().flag(&format!("--requeue={mode}")).start();
-        let writes = || agent.metric(r#"serviceroute_status_writes_total{kind="acknowledgment"}"#);
-        while (writes(), sleep(Duration::from_secs(3))).0 + 3.0 < writes() {}
-        agent
-    }
-
-    /// With the renewals, which never stop.
-    fn churn(&self) -> [Background; 3] {
-        let (api, shape) = (&self.lab.api, self.shape);
-        [
-            churn::comings_and_goings(api, shape),
-            churn::status_touches(api, shape),
-            churn::acknowledgments(api, shape, &self.policies),
-        ]
-    }
-
-    /// The floor, and the first answer. One write gives a consumer its interface and makes it ready.
-    fn first_answers(&self) -> (Samples, Samples) {
-        let api = &self.lab.api;
-        let watcher =
-            first_answer::bare_watcher(api, &Object::collection(API_VERSION, "VPCAttachment"));
-        let times = self.newcomers.iter().enumerate().map(|(number, workload)| {
-            let attachment = newcomer(number).set("/status/podName", first_answer::MARK);
-            api.apply(&attachment.clone().without("/status"));
-            let times = first_answer::time(&watcher, workload, V6.frontend(), || {
-                api.set_status(&attachment)
-            });
-            api.delete(&attachment);
-            times
-        });
-        let (floor, answer): (Vec<_>, Vec<_>) = times.unzip();
-        (floor.into_iter().collect(), answer.into_iter().collect())
-    }
-
-    /// The rows that both cells have. Returns the agent, which has seen nothing but the cell's churn.
-    fn under_churn(&self, report: &mut Report) -> Agent {
-        let (agent, name) = (self.start_agent("exact"), self.shape.name);
-        let _churn = self.churn();
-        let (floor, answer) = self.first_answers();
-        for percent in [50, 99] {
-            let measure = format!("First answer against the floor, {name}, p{percent}");
-            report.at_most(&measure, 2.0, [&answer, &floor].map(|it| it.percentile(percent)), "ms");
-        }
-        report.first_answer = Some(answer);
-        agent
-    }
-}
-
-fn newcomer(number: usize) -> Object {
-    cell::consumer(&format!("new{number}"), &cell::vpc(number % TIMED_TENANTS), HERE)
-}
-
-/// As a cell that has been running has it: the verdict, and an entry from each node with a route.
-fn write_other_nodes_status(lab: &Lab, shape: Shape, policies: &[Object]) {
-    let plan: Value = serde_json::from_str(&lab::run(
-        lab.serviceroute().args(["plan", "-ojson", "--node", HERE]),
-    ))
-    .unwrap();
-    let (verdicts, presences) = (plan["policies"].as_array().unwrap(), shape.presences());
-    let with_status = policies.iter().enumerate().map(|(at, policy)| {
-        let key = policy.key();
-        let condition = json!({
-            "type": "Accepted", "status": "True", "reason": "Accepted", "observedGeneration": 1,
-            "message": verdicts.iter().find(|it| it["policy"] == key).unwrap()["message"],
-            "lastTransitionTime": "2026-01-01T00:00:00Z",
-        });
-        let nodes = presences.range((at / 2, 1)..(at / 2 + 1, 0)).map(|(_, node)| cell::acknowledgment(policy, &cell::node(*node)));
-        policy.clone().set("/status", json!({"observedGeneration": 1, "conditions": [condition], "nodes": nodes.collect_vec()}))
-    });
-    apply_all(lab, with_status);
+    report.first_answer = Some(answer);
+    agent
 }
 
 fn memory(report: &mut Report, agent: &Agent, name: &str, limit: f64) {
@@ -194,14 +49,14 @@ fn memory(report: &mut Report, agent: &Agent, name: &str, limit: f64) {
 
 pub fn small(report: &mut Report) {
     let site = Site::build(cell::SMALL, report);
-    let agent = site.under_churn(report);
+    let agent = under_churn(&site, report);
     memory(report, &agent, "small", 24.0);
     reconciles_per_event(&site, &agent, report);
 }
 
 pub fn large(report: &mut Report) {
     let site = Site::build(cell::LARGE, report);
-    let (agent, started) = (site.under_churn(report), Instant::now());
+    let (agent, started) = (under_churn(&site, report), Instant::now());
     {
         report.progress("  soaking");
         let (_churn, resident) = (site.churn(), || mebibytes(agent.process.status("VmRSS")));
@@ -349,19 +204,19 @@ fn start_to_ready(site: &Site, report: &mut Report) {
             }
         }
     };
-    let timed = |action: &dyn Fn()| {
-        let started = Instant::now();
-        action();
-        milliseconds(started.elapsed())
-    };
-    let start = || {
-        let agent = site.lab.agent(&site.node).as_shipped().spawn();
+    let restart = || {
+        let (started, agent) = (Instant::now(), site.lab.agent(&site.node).as_shipped().spawn());
         while agent.public.get("/readyz").0 != 200 {
             sleep(Duration::from_millis(10));
         }
+        milliseconds(started.elapsed())
     };
-    let bare = || thread::scope(|scope| drop(KINDS.map(|kind| scope.spawn(move || list(kind)))));
-    let (ours, baseline): (Vec<_>, Vec<_>) = (0..5).map(|_| (timed(&start), timed(&bare))).unzip();
+    let bare = || {
+        let started = Instant::now();
+        thread::scope(|scope| drop(KINDS.map(|kind| scope.spawn(move || list(kind)))));
+        milliseconds(started.elapsed())
+    };
+    let (ours, baseline): (Vec<_>, Vec<_>) = (0..5).map(|_| (restart(), bare())).unzip();
     report.at_most(
         "Restart to ready against a bare paged list, large",
         1.5,

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use serviceroute::lookup::{Answer, Lookups, Query, Settings};
 
 use crate::report::{Report, Samples, mebibytes, milliseconds};
-use crate::{BINARY, live};
+use crate::{BINARY, site};
 
 const PODS_PER_SERVICE: u32 = 10;
 
@@ -37,7 +37,7 @@ pub fn run(report: &mut Report) {
     );
 
     let lab = Lab::start(BINARY);
-    live::apply_all(&lab, (0..1_000).map(nth_pod));
+    site::apply_all(&lab, (0..1_000).map(nth_pod));
     for source in ["watch", "on-demand"] {
         frozen(&lab, source, report);
     }

@@ -12,6 +12,7 @@ mod lookups;
 mod packets;
 mod replayed;
 mod report;
+mod site;
 mod writes;
 
 use std::path::Path;

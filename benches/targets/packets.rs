@@ -11,7 +11,7 @@ use lab::{Family::V4, Lab, PATIENCE, Workload, eventually};
 
 use crate::kube_proxy::{self, BACKEND, Routed};
 use crate::report::{Report, Samples};
-use crate::{BINARY, live};
+use crate::{BINARY, site};
 
 const ROUND: Duration = Duration::from_millis(700);
 
@@ -37,14 +37,14 @@ pub fn run(report: &mut Report) {
         let mut server = lab.resolver(&node, name, &[&blue]);
         server.servers.clear();
         let client = lab.consumer(&node, name, &blue);
-        live::add_interfaces(&node, (0..consumers).map(|number| format!("blue-{name}{number}")));
-        live::apply_all(
+        site::add_interfaces(&node, (0..consumers).map(|number| format!("blue-{name}{number}")));
+        site::apply_all(
             &lab,
             (0..consumers).map(|number| {
                 attachment(&format!("{name}{number}"), &blue.vpc, name).label("crowd", name)
             }),
         );
-        live::apply_all(
+        site::apply_all(
             &lab,
             (0..policies).flat_map(|number| {
                 let endpoint = endpoint(

@@ -39,8 +39,8 @@ pub struct Metrics {
     unserved: Gauges<1>,
     policies: Gauges<1>,
     packets: Counters<1>,
-    pub map_entries: Gauges<1>,
-    pub map_capacity: Gauges<1>,
+    map_entries: Gauges<1>,
+    map_capacity: Gauges<1>,
 }
 
 impl Metrics {

@@ -1,51 +1,21 @@
-//! Labels, label selectors with Kubernetes' rules, and an index from labels to selectors.
+//! Label selectors, with Kubernetes' rules.
 //!
 //! kube's own `Selector` accepts forms that Kubernetes rejects, such as an empty `NotIn`, which
 //! then matches everything. Selectors grant access here, so they are checked in full.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+mod index;
+mod labels;
+
+use std::collections::BTreeSet;
 use std::fmt;
 
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
+pub use index::SelectorIndex;
+pub use labels::{Labels, is_label_key, is_label_value};
+
 use crate::api::Name;
-use crate::index::{Edit, Index};
-use crate::key::is_subdomain;
-
-/// An object's labels, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(Box<[(Name, Name)]>);
-
-impl From<BTreeMap<Name, Name>> for Labels {
-    fn from(labels: BTreeMap<Name, Name>) -> Self {
-        Self(labels.into_iter().map(|(key, value)| (shared(key), value)).collect())
-    }
-}
-
-/// A cluster has few label keys, and every object repeats them. Keeps one copy of the first so many.
-fn shared(key: Name) -> Name {
-    const CAPACITY: usize = 1024;
-    thread_local!(static KEYS: RefCell<HashSet<Name>> = RefCell::default());
-    KEYS.with_borrow_mut(|keys| {
-        if key.is_heap_allocated() && keys.len() < CAPACITY {
-            keys.insert(key.clone());
-        }
-        keys.get(&key).cloned().unwrap_or(key)
-    })
-}
-
-impl Labels {
-    pub fn get(&self, key: &str) -> Option<&Name> {
-        let position = self.0.binary_search_by(|(other, _)| other.as_str().cmp(key));
-        position.ok().map(|position| &self.0[position].1)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
-        self.0.iter()
-    }
-}
 
 /// A valid selector in a normal form, so that equal selectors compare equal however written.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -111,17 +81,6 @@ impl Selector {
             _ => None,
         })
     }
-
-    /// The ways to file this selector so that every match finds it.
-    fn anchors(&self) -> impl Iterator<Item = Vec<Anchor>> {
-        self.0.iter().filter_map(|Requirement { key, test }| match test {
-            Test::In(values) => {
-                Some(values.iter().map(|value| (key.clone(), Some(value.clone()))).collect())
-            }
-            Test::Exists => Some(vec![(key.clone(), None)]),
-            Test::NotIn(_) | Test::DoesNotExist => None,
-        })
-    }
 }
 
 impl Requirement {
@@ -174,78 +133,14 @@ impl fmt::Display for Requirement {
     }
 }
 
-pub fn is_label_value(value: &str) -> bool {
-    value.is_empty() || is_label_name(value)
-}
-
-pub fn is_label_key(key: &str) -> bool {
-    match key.split_once('/') {
-        Some((prefix, name)) => is_subdomain(prefix) && is_label_name(name),
-        None => is_label_name(key),
-    }
-}
-
-fn is_label_name(text: &str) -> bool {
-    let edge = |c: char| c.is_ascii_alphanumeric();
-    let inner = |c: char| edge(c) || matches!(c, '-' | '_' | '.');
-    text.len() <= 63 && text.starts_with(edge) && text.ends_with(edge) && text.chars().all(inner)
-}
-
-/// A label key, with the value if a particular one is required.
-type Anchor = (Name, Option<Name>);
-
-/// Finds the few selectors that might match some labels without trying them all.
-pub struct SelectorIndex<T> {
-    anchored: Index<Anchor, T>,
-    /// Those that require no label, such as `{}`. Every lookup returns them.
-    unanchored: BTreeSet<T>,
-}
-
-impl<T> Default for SelectorIndex<T> {
-    fn default() -> Self {
-        Self { anchored: Index::default(), unanchored: BTreeSet::new() }
-    }
-}
-
-impl<T: Ord + Clone> SelectorIndex<T> {
-    pub fn edit(&mut self, edit: Edit, selector: &Selector, owner: &T) {
-        let anchors: Vec<Anchor> = match edit {
-            // The least crowded, so that a label which all selectors share does not make a scan.
-            Edit::Add => {
-                selector.anchors().min_by_key(|anchors| self.crowd(anchors)).unwrap_or_default()
-            }
-            Edit::Remove => selector.anchors().flatten().collect(),
-        };
-        if anchors.is_empty() {
-            edit.apply(&mut self.unanchored, owner);
-        }
-        for anchor in &anchors {
-            self.anchored.edit(edit, anchor, owner);
-        }
-    }
-
-    /// The owner of every selector that matches, each once, and some that do not.
-    pub fn candidates<'a>(&'a self, labels: &Labels) -> impl Iterator<Item = &'a T> {
-        let anchors = labels
-            .iter()
-            .flat_map(|(key, value)| [(key.clone(), Some(value.clone())), (key.clone(), None)]);
-        anchors.flat_map(|anchor| self.anchored.get(&anchor)).chain(&self.unanchored)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.unanchored.is_empty() && self.anchored.keys().next().is_none()
-    }
-
-    fn crowd(&self, anchors: &[Anchor]) -> usize {
-        anchors.iter().map(|anchor| self.anchored.get(anchor).len()).sum()
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::index::Edit;
 
     fn parse(selector: Value) -> Result<Selector, SelectorError> {
         serde_json::from_value::<LabelSelector>(selector).unwrap().try_into()

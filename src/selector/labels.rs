@@ -1,0 +1,57 @@
+//! An object's labels, and their syntax.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+
+use crate::api::Name;
+use crate::key::is_subdomain;
+
+/// An object's labels, sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Box<[(Name, Name)]>);
+
+impl From<BTreeMap<Name, Name>> for Labels {
+    fn from(labels: BTreeMap<Name, Name>) -> Self {
+        Self(labels.into_iter().map(|(key, value)| (shared(key), value)).collect())
+    }
+}
+
+/// A cluster has few label keys, and every object repeats them. Keeps one copy of the first so many.
+fn shared(key: Name) -> Name {
+    const CAPACITY: usize = 1024;
+    thread_local!(static KEYS: RefCell<HashSet<Name>> = RefCell::default());
+    KEYS.with_borrow_mut(|keys| {
+        if key.is_heap_allocated() && keys.len() < CAPACITY {
+            keys.insert(key.clone());
+        }
+        keys.get(&key).cloned().unwrap_or(key)
+    })
+}
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        let position = self.0.binary_search_by(|(other, _)| other.as_str().cmp(key));
+        position.ok().map(|position| &self.0[position].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
+        self.0.iter()
+    }
+}
+
+pub fn is_label_value(value: &str) -> bool {
+    value.is_empty() || is_label_name(value)
+}
+
+pub fn is_label_key(key: &str) -> bool {
+    match key.split_once('/') {
+        Some((prefix, name)) => is_subdomain(prefix) && is_label_name(name),
+        None => is_label_name(key),
+    }
+}
+
+fn is_label_name(text: &str) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    let inner = |c: char| edge(c) || matches!(c, '-' | '_' | '.');
+    text.len() <= 63 && text.starts_with(edge) && text.ends_with(edge) && text.chars().all(inner)
+}
