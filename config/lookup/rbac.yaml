@@ -16,16 +16,20 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes, pods, services]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [networking.istio.io]
     resources: [serviceentries]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [galactic.datumapis.com]
     resources: [vpcattachments]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
+  # Only for --source on-demand, which needs no watch.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -145,13 +145,15 @@ impl Lookups {
             while glance.is_coming {
                 let progress = shared.progress.notified();
                 glance = self.glance(query, Lane::Waiting);
-                if !glance.is_coming {
-                    waits.invalidate(query);
-                } else if Instant::now() >= deadline {
+                if !glance.is_coming || Instant::now() >= deadline {
                     break;
-                } else if timeout_at(deadline, progress).await.is_err() {
+                }
+                if timeout_at(deadline, progress).await.is_err() {
                     self.0.timeouts.inc();
                 }
+            }
+            if !glance.is_coming {
+                waits.invalidate(query);
             }
             answers.push(self.count(glance.answer));
         }

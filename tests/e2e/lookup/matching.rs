@@ -36,6 +36,9 @@ fn fill(lab: &Lab) {
     lab.api.apply_all([
         node("node-a", "192.168.0.1", "203.0.113.1"),
         node("node-b", "192.168.0.2", "203.0.113.2"),
+        node("node-c", "192.168.0.3", "10.96.0.11"),
+        service("shop/behind-node", "10.96.0.11", json!({"app": "none"})),
+        pod("shop/behind-service", &["10.96.0.10"]),
         web.clone().set("/status/loadBalancer/ingress", [json!({"ip": "203.0.113.10"})]),
         service("shop/partial", "", json!({"app": "web", "tier": "gold"})),
         service("aaa/foreign", "", json!({"app": "web"})),
@@ -78,6 +81,7 @@ fn both_sources_match_alike() {
         ("192.168.0.1", "Node /node-a"),
         ("203.0.113.1", "Node /node-a"),
         ("192.168.0.9", "NotFound"),
+        ("10.96.0.11", "Node /node-c"),
         ("10.96.0.10", "Service shop/web"),
         ("203.0.113.10", "Service shop/web"),
         ("::ffff:10.1.0.1", "Pod shop/web-5d8f-x1"),
@@ -165,7 +169,7 @@ fn both_sources_follow_hosts_and_a_late_istio() {
     lab.api.delete(&entry);
     expect("198.51.100.2", "NotFound");
 
-    lab.api.apply(&entry);
+    lab.api.apply(&service_entry("mesh/db", "DNS_ROUND_ROBIN", &["db.test"]));
     expect("198.51.100.2", "ServiceEntry mesh/db");
     lab.api.delete(&service_entry_crd());
     expect("198.51.100.2", "NotFound");
@@ -215,6 +219,8 @@ fn the_command_asks_once() {
         "shop/meshed -o json --pod-name-rule ${pod.spec.containers.1.name}@${pod.spec.nodeName}",
     ));
     assert!(named.contains(r#""displayName": "proxy@node-a""#), "{named}");
+    let entry = run(&mut lookup("fd77::9 --service-entry-name-rule ${serviceEntry.spec.hosts.0}"));
+    assert!(entry.contains("a.example"), "{entry}");
     assert!(run(&mut lookup("--vpc jU 10.0.0.2")).contains("green/db"));
 
     let status = |arguments| lookup(arguments).output().unwrap().status.code();

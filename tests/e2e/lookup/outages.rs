@@ -117,7 +117,6 @@ fn a_410_serves_the_old_state_until_the_new_one_is_whole() {
     server.expect("10.1.0.1", "NotFound");
 }
 
-/// Goes by the server's count of timeouts, since a test does not time things.
 fn events_that_come_faster_than_they_are_indexed_are_not_held_in_memory() {
     const EVENTS: u64 = 160;
     const KIB_EACH: u64 = 200;
@@ -140,6 +139,7 @@ fn events_that_come_faster_than_they_are_indexed_are_not_held_in_memory() {
     assert!(growth < EVENTS * KIB_EACH / 3, "it grew by {growth} KiB");
 }
 
+/// Goes by the server's count of timeouts, since a test does not time things.
 fn a_frozen_server_costs_a_batch_one_timeout_once() {
     let lab = Lab::start(BINARY);
     lab.api.apply(&pod("shop/cached", &[]));
