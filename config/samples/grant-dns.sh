@@ -28,6 +28,9 @@ done
     fail "$address and the frontend $frontend differ in IP family; pass a FRONTEND that matches"
 
 uid=$(kubectl -n "$namespace" get vpcs.galactic.datumapis.com "$vpc" -o 'jsonpath={.metadata.uid}')
+granted=$(kubectl -n "$namespace" get svcroute dns-udp --ignore-not-found -o 'jsonpath={.spec.consumerVPCRef.name}')
+[[ ${granted:-$vpc} == "$vpc" ]] ||
+    fail "$namespace/dns-udp serves VPC $granted, which would lose its DNS; copy private-dns/ under other names"
 
 here=.
 [[ $0 != */* ]] || here=${0%/*}

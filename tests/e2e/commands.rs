@@ -160,9 +160,16 @@ fn the_docs_set_up_private_dns(lab: &Lab) {
     let section = page.split("\n## ").find(|it| it.starts_with("Set it up")).unwrap();
     let script: String = section.split("```").filter_map(|it| it.strip_prefix("sh")).collect();
     let folders = [assets::directory(), Path::new(BINARY).parent().unwrap(), Path::new("/bin")];
-    run(as_admin(lab, Path::new("/bin/bash"))
-        .env("PATH", std::env::join_paths(folders).unwrap())
-        .current_dir(repository())
-        .args(["-ec", &script]));
+    let bash = |script: &str| {
+        let mut command = as_admin(lab, Path::new("/bin/bash"));
+        command.env("PATH", std::env::join_paths(folders).unwrap());
+        command.current_dir(repository()).args(["-ec", script]);
+        command
+    };
+    run(&mut bash(&script));
     assert_eq!(web.ask(V6.frontend()).service, service);
+
+    lab.api.apply(&vpc("blue/second", "2"));
+    let refusal = bash("config/samples/grant-dns.sh blue second fd70:100::11").output().unwrap();
+    assert!(String::from_utf8(refusal.stderr).unwrap().contains("would lose its DNS"));
 }
