@@ -6,6 +6,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use futures::TryStreamExt;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags};
@@ -23,9 +24,11 @@ use super::{Probe, ProbeError};
 const TABLE: u32 = 0x3053;
 /// Ahead of the rule that sends a VRF's traffic to its own table.
 const RULE_PRIORITY: u32 = 99;
+/// How long a route outlasts its last probe. On a bridge it would not go with the producer's interface.
+const ROUTE_GRACE: Duration = Duration::from_mins(5);
 
 pub async fn connect(probe: &Probe, interface: u32, address: IpAddr) -> Result<(), ProbeError> {
-    let socket = prepare(interface, address)
+    let socket = prepare(probe, interface, address)
         .await
         .map_err(|error| ProbeError::Unavailable(format!("{error:#}")))?;
     match timeout(probe.timeout, socket.connect(SocketAddr::new(address, probe.port.get()))).await {
@@ -38,14 +41,14 @@ pub async fn connect(probe: &Probe, interface: u32, address: IpAddr) -> Result<(
     }
 }
 
-async fn prepare(interface: u32, address: IpAddr) -> anyhow::Result<TcpSocket> {
+async fn prepare(probe: &Probe, interface: u32, address: IpAddr) -> anyhow::Result<TcpSocket> {
     let socket = Socket::new(Domain::for_address((address, 0).into()), Type::STREAM, None)?;
     socket.set_nonblocking(true)?;
     socket.bind_device_by_index_v4(NonZeroU32::new(interface))?;
     if let IpAddr::V6(address) = address {
         socket.set_mark(TABLE)?;
         let netlink = open_netlink()?;
-        add_route(&netlink, interface, address).await?;
+        add_route(&netlink, interface, address, probe.timeout + ROUTE_GRACE).await?;
         // The producer can answer a link-local address whatever its own routes are.
         if let Some(source) = link_local_address(&netlink, interface).await? {
             socket.bind(&SocketAddrV6::new(source, 0, 0, interface).into())?;
@@ -65,6 +68,7 @@ async fn add_route(
     netlink: &Handle,
     interface: u32,
     address: Ipv6Addr,
+    lifetime: Duration,
 ) -> Result<(), rtnetlink::Error> {
     let rule = netlink.rule().add().v6().fw_mark(TABLE).table_id(TABLE).priority(RULE_PRIORITY);
     match rule.action(RuleAction::ToTable).execute().await {
@@ -74,12 +78,9 @@ async fn add_route(
     }
     // Its own metric lets each interface have a route to an address that several producers share.
     let route = RouteMessageBuilder::<Ipv6Addr>::new().destination_prefix(address, 128);
-    netlink
-        .route()
-        .add(route.output_interface(interface).priority(interface).table_id(TABLE).build())
-        .replace()
-        .execute()
-        .await
+    let mut route = route.output_interface(interface).priority(interface).table_id(TABLE).build();
+    route.attributes.push(RouteAttribute::Expires(lifetime.as_secs() as u32));
+    netlink.route().add(route).replace().execute().await
 }
 
 async fn link_local_address(

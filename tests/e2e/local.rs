@@ -122,6 +122,8 @@ fn workloads_on_a_bridge_are_served_and_probed(lab: &Lab) {
     is_served();
     until_eq(|| agent.metric(r#"serviceroute_producers{state="Healthy"}"#), 2.0);
 
+    assert!(node.netns.run("ip -6 route show table 12371").contains("expires"));
+
     resolver.join_bridge("second");
     eventually(|| consumers[0].try_ask(tenants[0].frontend));
     is_served();

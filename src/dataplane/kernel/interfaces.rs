@@ -174,8 +174,9 @@ impl Interfaces {
         for index in self.hooks.known() {
             if !self.hooked.contains_key(&index)
                 && let Some(link) = self.links.get(&index)
-                && let Some(id) = self.hooks.id_of(index)
+                && self.hooks.id_of(index).is_some()
                 && self.hooks.role_of(link) == Some(Role::Workload)
+                && let Ok(id) = self.hooks.register(link)
             {
                 self.hooked.insert(index, Hooked { id, unwanted_since: None });
             }
