@@ -11,6 +11,8 @@ use std::thread::{self, JoinHandle};
 
 use nix::sys::prctl::set_pdeathsig;
 pub use nix::sys::signal::Signal;
+use nix::sys::signal::kill;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use serde_json::Value;
 
@@ -44,8 +46,13 @@ impl Process {
         self.child.id()
     }
 
+    /// After `SIGSTOP` it waits until every thread has stopped, which on a busy machine takes a while.
     pub fn signal(&self, signal: Signal) {
-        nix::sys::signal::kill(Pid::from_raw(self.id() as i32), signal).unwrap();
+        let id = Pid::from_raw(self.id() as i32);
+        kill(id, signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            waitid(Id::Pid(id), WaitPidFlag::WSTOPPED).unwrap();
+        }
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
