@@ -13,6 +13,7 @@ scenarios! {
         a_kill_and_a_restart_lose_no_packet,
         leftovers_go_only_after_the_stores_have_synced,
         another_layout_is_replaced_without_losing_a_connection,
+        a_former_fabric_interface_is_unhooked,
         a_second_agent_and_cleanup_keep_off_a_live_agents_pins,
         cleanup_leaves_nothing_forwarding,
         a_missing_bpffs_gets_one_clear_message;
@@ -94,6 +95,16 @@ fn another_layout_is_replaced_without_losing_a_connection(lab: &Lab) {
         agent.assert_no_repairs();
     }
     traffic.assert_none_lost();
+}
+
+fn a_former_fabric_interface_is_unhooked(lab: &Lab) {
+    let node = lab.node("node-a");
+    let hooks = || fs::read_dir(node.pin_dir().join("links")).unwrap().count();
+    drop(lab.agent(&node).start());
+    assert_eq!(hooks(), 1);
+
+    let _agent = lab.agent(&node).flag("--fabric-interface=another").start();
+    assert_eq!(hooks(), 0);
 }
 
 fn a_second_agent_and_cleanup_keep_off_a_live_agents_pins(lab: &Lab) {

@@ -34,8 +34,7 @@ static __always_inline bool send_with_macs(struct __sk_buff *skb, const __u8 *ma
            bpf_redirect(ifindex, 0) == TCX_REDIRECT;
 }
 
-/* A bridge takes the answers that come in on its ports, so only it can resolve a neighbour there.
- */
+/* A bridge takes what comes in on its ports, so only it can resolve a neighbour there. */
 static __always_inline bool send_to_next_hop(const struct trip *trip,
                                              const struct interface *interface, __u32 ifindex) {
     if (interface->bridge)

@@ -60,8 +60,10 @@ struct interface {
     __u32 mtu;
     /* For a port of a bridge, the ID that stands for that bridge in `devices`. Otherwise 0. */
     __u32 bridge;
+    /* For the next agent, which may have other fabric interfaces. */
+    __u32 is_fabric;
 };
-_Static_assert(sizeof(struct interface) == 12, "differs from Rust");
+_Static_assert(sizeof(struct interface) == 16, "differs from Rust");
 
 /* Ports are in network order throughout. */
 struct route_key {

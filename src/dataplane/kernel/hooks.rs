@@ -21,6 +21,14 @@ pub struct Hooks {
     directory: PathBuf,
 }
 
+/// Attaching is also how the agent learns whether a program was there. Listing an interface's
+/// programs would need `CAP_SYS_ADMIN`.
+#[derive(PartialEq)]
+pub enum Attached {
+    InPlace,
+    Afresh,
+}
+
 impl Hooks {
     pub fn new(mut loaded: Loaded, directory: PathBuf) -> anyhow::Result<Self> {
         Ok(Self {
@@ -39,7 +47,7 @@ impl Hooks {
     }
 
     /// Enters the link in the maps, or updates its MTU and bridge there, and returns its ID.
-    pub fn register(&mut self, link: &Link) -> Result<u32, NotInstalled> {
+    pub fn register(&mut self, link: &Link, role: Role) -> Result<u32, NotInstalled> {
         let old = self.interfaces.get(&link.index).unwrap_or_default();
         let mut keep_or_enter = |id, index| match self.index_of(id) {
             Some(held) if held == index => Ok(id),
@@ -47,7 +55,8 @@ impl Hooks {
         };
         let id = keep_or_enter(old.id, link.index)?;
         let bridge = link.bridge.map_or(Ok(0), |index| keep_or_enter(old.bridge, index))?;
-        self.interfaces.set(&link.index, &Interface { id, mtu: link.mtu, bridge })?;
+        let is_fabric = (role == Role::Fabric).into();
+        self.interfaces.set(&link.index, &Interface { id, mtu: link.mtu, bridge, is_fabric })?;
         if old.bridge != bridge {
             let _ = self.devices.remove(old.bridge);
         }
@@ -66,7 +75,7 @@ impl Hooks {
         Ok(id)
     }
 
-    pub fn attach(&mut self, link: &Link, role: Role) -> Result<(), NotInstalled> {
+    pub fn attach(&mut self, link: &Link, role: Role) -> Result<Attached, NotInstalled> {
         let pin = self.pin(link.index);
         self.programs
             .program(role)
@@ -74,11 +83,10 @@ impl Hooks {
             .map_err(|error| hook_failure(link, error))
     }
 
-    /// Which of our programs is on the interface now, whichever agent put it there.
-    pub fn role_of(&self, link: &Link) -> Option<Role> {
-        let ours = FdLink::from(PinnedLink::from_pin(self.pin(link.index)).ok()?).info().ok()?;
-        let (_, chain) = SchedClassifier::query_tcx(&link.name, TcAttachType::Ingress).ok()?;
-        chain.iter().find(|program| program.id() == ours.program_id())?.name_as_str()?.parse().ok()
+    /// Whether this very device is in the maps as a workload's, whichever agent put it there.
+    pub fn is_workloads(&self, index: u32) -> bool {
+        self.id_of(index).is_some()
+            && self.interfaces.get(&index).is_some_and(|it| it.is_fabric == 0)
     }
 
     /// Unpinning leaves the slow detach to a kernel worker. What is already gone is no error.
@@ -107,14 +115,14 @@ impl Hooks {
 }
 
 /// Swaps the program inside a pinned link, which loses no packet, or else makes a new link.
-fn attach(program: &mut SchedClassifier, link: &Link, pin: &PathBuf) -> anyhow::Result<()> {
+fn attach(program: &mut SchedClassifier, link: &Link, pin: &PathBuf) -> anyhow::Result<Attached> {
     if let Ok(pinned) = PinnedLink::from_pin(pin) {
         if let Ok(id) = program.attach_to_link(SchedClassifierLink::try_from(FdLink::from(pinned))?)
         {
             program.take_link(id)?;
-            return Ok(());
+            return Ok(Attached::InPlace);
         }
-        // The pin has outlived its interface.
+        // The pin has outlived its interface, or someone detached the link.
         fs::remove_file(pin)?;
     }
     let id = program.attach_with_options(
@@ -125,7 +133,7 @@ fn attach(program: &mut SchedClassifier, link: &Link, pin: &PathBuf) -> anyhow::
     let attached = FdLink::try_from(program.take_link(id)?)?;
     anyhow::ensure!(is_current(link), "it was replaced meanwhile");
     attached.pin(pin)?;
-    Ok(())
+    Ok(Attached::Afresh)
 }
 
 fn is_current(link: &Link) -> bool {

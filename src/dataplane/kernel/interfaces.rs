@@ -6,7 +6,7 @@ use std::time::Instant;
 use tracing::warn;
 
 use super::LINGER;
-use super::hooks::Hooks;
+use super::hooks::{Attached, Hooks};
 use super::maps::Role;
 use crate::api::Name;
 use crate::dataplane::{Device, Link, LinkEvent, NotInstalled, Via};
@@ -89,7 +89,7 @@ impl Interfaces {
         }
         let is_altered = old.is_some_and(|old| (old.mtu, old.bridge) != (link.mtu, link.bridge));
         if is_altered && self.hooked.contains_key(&link.index) {
-            report(self.hooks.register(&link));
+            report(self.hooks.register(&link, self.role(&link.name)));
         }
         self.hook_early(&link.name);
         changed
@@ -146,7 +146,7 @@ impl Interfaces {
             hooked.unwanted_since = None;
             return Ok(hooked.id);
         }
-        let id = self.hooks.register(&link)?;
+        let id = self.hooks.register(&link, self.role(name))?;
         if self.has_taken_over {
             self.hooks.attach(&link, self.role(name))?;
         }
@@ -174,9 +174,8 @@ impl Interfaces {
         for index in self.hooks.known() {
             if !self.hooked.contains_key(&index)
                 && let Some(link) = self.links.get(&index)
-                && self.hooks.id_of(index).is_some()
-                && self.hooks.role_of(link) == Some(Role::Workload)
-                && let Ok(id) = self.hooks.register(link)
+                && self.hooks.is_workloads(index)
+                && let Ok(id) = self.hooks.register(link, Role::Workload)
             {
                 self.hooked.insert(index, Hooked { id, unwanted_since: None });
             }
@@ -201,8 +200,7 @@ impl Interfaces {
     pub fn repair(&mut self) -> usize {
         let mut repairs = 0;
         for link in self.hooked_links() {
-            let role = self.role(&link.name);
-            if self.hooks.role_of(&link).is_none() && self.hooks.attach(&link, role).is_ok() {
+            if self.hooks.attach(&link, self.role(&link.name)) == Ok(Attached::Afresh) {
                 warn!(interface = ?link.name, "the program was missing from an interface");
                 repairs += 1;
             }

@@ -104,6 +104,8 @@ layout! {
         mtu: u32,
         /// For a port of a bridge, the ID that stands for that bridge in `devices`. Otherwise 0.
         bridge: u32,
+        /// For the next agent, which may have other fabric interfaces.
+        is_fabric: u32,
     }
 
     /// Ports are in network order throughout.

@@ -16,7 +16,7 @@ use crate::dataplane::NotInstalled;
 pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/serviceroute.o");
 
 /// What an interface leads to. As text, it is the name of the program for that.
-#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::IntoStaticStr)]
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
 pub enum Role {
     #[strum(serialize = "from_workload")]
     Workload,

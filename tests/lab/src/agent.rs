@@ -1,9 +1,11 @@
 //! The agent as a process.
 
 use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use nix::libc::{PR_CAPBSET_DROP, c_ulong, prctl};
 use serde_json::Value;
 
 use crate::objects::Object;
@@ -24,7 +26,8 @@ pub struct Agent {
 }
 
 impl<'a> AgentSetup<'a> {
-    /// It runs under the shipped RBAC. Settings go by environment, so that flags override them.
+    /// It runs under the shipped RBAC and capabilities. Settings go by environment, so that flags
+    /// override them.
     pub(crate) fn new(lab: &'a Lab, name: &str, node: Option<&'a Node>) -> Self {
         let listen = node.map_or("127.0.0.1:0".into(), |node| format!("{}:0", node.address));
         let mut command = lab.serviceroute();
@@ -35,7 +38,7 @@ impl<'a> AgentSetup<'a> {
             .env("SERVICEROUTE_AUDIT_INTERVAL", "500ms")
             .env("KUBECONFIG", lab.control_plane.kubeconfig("agent"));
         match node {
-            Some(node) => command
+            Some(node) => with_shipped_capabilities(&mut command)
                 .env("SERVICEROUTE_PIN_DIR", node.pin_dir())
                 .env("SERVICEROUTE_FABRIC_INTERFACE", Node::FABRIC),
             None => command.arg("--dry-run"),
@@ -88,6 +91,20 @@ impl<'a> AgentSetup<'a> {
         agent.public.wait_until_ready();
         agent
     }
+}
+
+/// Root has more, which would hide a call that the agent may not make in a cluster.
+fn with_shipped_capabilities(command: &mut Command) -> &mut Command {
+    const NET_ADMIN_PERFMON_BPF: [c_ulong; 3] = [12, 38, 39];
+    let drop_the_rest = || {
+        for capability in (0..64).filter(|it| !NET_ADMIN_PERFMON_BPF.contains(it)) {
+            // SAFETY: the call takes only numbers. It refuses those that are no capability.
+            unsafe { prctl(PR_CAPBSET_DROP, capability) };
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(drop_the_rest) }
 }
 
 impl Agent {

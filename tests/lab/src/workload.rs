@@ -7,7 +7,7 @@ use std::time::Duration;
 use socket2::SockRef;
 
 use crate::objects::Attachment;
-use crate::{Background, Netns, tap};
+use crate::{Background, Netns, tap, until};
 
 const GATEWAY_MAC: &str = "ee:ee:ee:ee:ee:ee";
 
@@ -55,18 +55,18 @@ impl Workload {
             route add default via fe80::1 dev eth0
             route add default via 169.254.1.1 dev eth0 onlink"
         ));
-        Self {
-            netns,
-            interface: attachment.host_interface().into(),
-            node: node.clone(),
-            _cable: cable,
-        }
+        let interface = attachment.host_interface().to_owned();
+        // The kernel finishes both in the background, and drops packets until then.
+        until(|| node.run(&format!("ip link show dev {interface}")), |link| !link.contains("DOWN"));
+        attachment.addresses().for_each(|cidr| wait_for_address(&netns, cidr));
+        Self { netns, interface, node: node.clone(), _cable: cable }
     }
 
     /// Makes it a producer for a service address, with a link that has finished coming up.
     pub fn accept(&self, service: IpAddr) {
         self.netns.ip(&add_address(&service.to_string(), "lo"));
         self.node.ip(&as_gateway(&self.interface));
+        wait_for_address(&self.netns, &service.to_string());
     }
 
     /// Makes its interface a port of a bridge that acts as its gateway, as the `bridge` plugin would.
@@ -125,6 +125,16 @@ impl Workload {
     /// Deletes its interface before returning, which dropping it does not.
     pub fn unplug(&self) {
         self.node.ip(&format!("link delete {}", self.interface));
+    }
+}
+
+/// Only an IPv6 address becomes local later than it is added.
+fn wait_for_address(netns: &Netns, cidr: &str) {
+    if let Some(address) = cidr.split('/').next().filter(|address| address.contains(':')) {
+        until(
+            || netns.run(&format!("ip -6 route show table local {address}")),
+            |it| !it.is_empty(),
+        );
     }
 }
 
