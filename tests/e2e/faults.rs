@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::{Timestamp, ToSpan};
 use lab::objects::{self, Object, attachment, policy};
 use lab::{Agent, AgentSetup, Family::V6, Instance, Lab, Node, Relay, Signal, Tenant, Traffic};
-use lab::{eventually, until, until_eq, within};
+use lab::{Background, eventually, until, until_eq, within};
 use serde_json::{Value, json};
 
 use crate::harness::{BINARY, scenarios};
@@ -169,8 +169,16 @@ fn the_api_server_answers_429() {
     );
     let throttle = lab.api.apply(&flow_control("FlowSchema").set("/spec", schema));
 
-    // The server still lets one request through at a time, so any kind may be the one refused.
-    day.wait_for_sign("the API server answered 429", "serviceroute_watch_errors_total");
+    // The server still lets one request through at a time, so others must keep that seat taken.
+    let rivals = [lab.api.as_account("agent"), lab.api.as_account("agent")].map(|api| {
+        Background::spawn(move |is_running| {
+            while is_running() {
+                let _ = api.request("GET", &Object::collection(objects::API_VERSION, "VPC"), None);
+            }
+        })
+    });
+    day.wait_for_watch_failure("the API server answered 429");
+    drop(rivals);
     lab.api.delete(day.greens_policy());
     lab.api.delete(&throttle);
     day.end();

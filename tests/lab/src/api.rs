@@ -16,6 +16,7 @@ use crate::objects::{API_VERSION, KINDS, Object};
 pub struct Api {
     client: ureq::Agent,
     server: SocketAddr,
+    account: &'static str,
     namespaces: Arc<Mutex<HashSet<String>>>,
 }
 
@@ -41,7 +42,12 @@ impl Api {
             .max_idle_connections(32)
             .max_idle_connections_per_host(32)
             .proxy(None);
-        Self { client: config.build().into(), server, namespaces: Arc::default() }
+        Self { client: config.build().into(), server, account: "admin", namespaces: Arc::default() }
+    }
+
+    /// The same server, for `agent` or `lookup`.
+    pub fn as_account(&self, account: &'static str) -> Self {
+        Self { account, ..self.clone() }
     }
 
     /// Creates or replaces the object, and then its status, as a controller would. Returns it with
@@ -174,7 +180,7 @@ impl Api {
         let request = Request::builder()
             .method(method)
             .uri(format!("https://{}{path}", self.server))
-            .header("Authorization", "Bearer admin");
+            .header("Authorization", format!("Bearer {}", self.account));
         let response = match body {
             Some((media, body)) => self
                 .client
