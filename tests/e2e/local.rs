@@ -167,7 +167,7 @@ fn a_closed_port_is_reported_to_the_consumer(lab: &Lab) {
         let server = resolver.bind(tenant.service);
         client.send(b"question").unwrap();
         server.connect(server.recv_from(&mut [0; 16]).unwrap().1).unwrap();
-        drop(client);
+        web.netns.enter(|| lab::close(client));
         server.send(b"answer").unwrap();
         assert_eq!(server.recv(&mut [0; 16]).unwrap_err().kind(), ErrorKind::ConnectionRefused);
     }

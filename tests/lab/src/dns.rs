@@ -9,7 +9,7 @@ use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::rdata::TXT;
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 
-use crate::{Background, PATIENCE, Workload};
+use crate::{Background, PATIENCE, Workload, close};
 
 pub const WHOAMI: &str = "whoami.internal.";
 /// Its answer has 3,000 bytes more.
@@ -45,8 +45,10 @@ impl Resolver {
                 RData::TXT(TXT::try_new(texts.into_iter().map(String::into_bytes)).unwrap()),
             )]
         };
-        let udp = serve_udp(workload.bind(service), whoami.clone());
-        Self { _servers: [udp, serve_tcp(workload.listen(service), whoami)] }
+        let (udp, tcp) = (workload.bind(service), workload.listen(service));
+        // The threads stay in the namespace that they start in, where they close their sockets.
+        let serve = || [serve_udp(udp, whoami.clone()), serve_tcp(tcp, whoami)];
+        Self { _servers: workload.netns.enter(serve) }
     }
 }
 
@@ -64,6 +66,7 @@ pub fn serve_udp(socket: UdpSocket, zone: impl Zone) -> Background {
                 let _ = socket.send_to(&response, client);
             }
         }
+        close(socket);
     })
 }
 
@@ -81,6 +84,7 @@ fn serve_tcp(listener: TcpListener, zone: impl Zone) -> Background {
                 }
             });
         }
+        close(listener);
     })
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
-use crate::{Janitor, Netns};
+use crate::{Janitor, Netns, close};
 
 pub const HUB_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 250, 0, 254);
 const PRIVATE: CloneFlags = CloneFlags::CLONE_NEWNET.union(CloneFlags::CLONE_NEWNS);
@@ -55,6 +55,8 @@ impl Sandbox {
     /// Ports that differ from each other and were free a moment ago.
     pub fn free_ports<const N: usize>(&self) -> [u16; N] {
         let listeners = [(); N].map(|()| TcpListener::bind((self.address, 0)).unwrap());
-        listeners.map(|listener| listener.local_addr().unwrap().port())
+        let ports = listeners.each_ref().map(|listener| listener.local_addr().unwrap().port());
+        listeners.into_iter().for_each(close);
+        ports
     }
 }
