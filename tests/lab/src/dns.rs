@@ -16,6 +16,8 @@ pub const WHOAMI: &str = "whoami.internal.";
 pub const LARGE: &str = "large.internal.";
 /// How often a server looks up to see whether it should stop.
 const TICK: Duration = Duration::from_millis(20);
+/// Longer than any scenario, which may keep a connection idle from start to end.
+const ABANDONED_AFTER: Duration = Duration::from_secs(1800);
 
 /// What the server saw.
 #[derive(Debug, PartialEq)]
@@ -77,7 +79,7 @@ fn serve_tcp(listener: TcpListener, zone: impl Zone) -> Background {
             let Ok((mut stream, client)) = listener.accept() else { continue };
             let zone = zone.clone();
             thread::spawn(move || -> io::Result<()> {
-                stream.set_read_timeout(Some(PATIENCE))?;
+                stream.set_read_timeout(Some(ABANDONED_AFTER))?;
                 loop {
                     let response = respond(&read_framed(&mut stream)?, client, &zone)?;
                     write_framed(&mut stream, &response)?;
