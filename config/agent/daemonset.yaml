@@ -41,6 +41,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: SERVICEROUTE_AGENT_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
             - name: SERVICEROUTE_PIN_DIR
               value: /host/sys/fs/bpf/serviceroute
           ports:

@@ -1,0 +1,75 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: serviceroute-pods
+  labels:
+    app.kubernetes.io/name: serviceroute
+    app.kubernetes.io/component: agent
+rules:
+  - apiGroups: [serviceroute.dev]
+    resources: [clusterserviceroutes]
+    verbs: [list, watch]
+  - apiGroups: [serviceroute.dev]
+    resources: [clusterserviceroutes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods, services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: serviceroute-pods
+  labels:
+    app.kubernetes.io/name: serviceroute
+    app.kubernetes.io/component: agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: serviceroute-pods
+subjects:
+  - kind: ServiceAccount
+    name: serviceroute
+    namespace: serviceroute-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: serviceroute-tunnel
+  namespace: serviceroute-system
+  labels:
+    app.kubernetes.io/name: serviceroute
+    app.kubernetes.io/component: agent
+rules:
+  # The first agent creates the tunnel's secret. RBAC cannot limit `create` to one name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  # Agents select it by metadata.name, so they need to read no other.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [serviceroute-tunnel]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: serviceroute-tunnel
+  namespace: serviceroute-system
+  labels:
+    app.kubernetes.io/name: serviceroute
+    app.kubernetes.io/component: agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: serviceroute-tunnel
+subjects:
+  - kind: ServiceAccount
+    name: serviceroute
+    namespace: serviceroute-system
