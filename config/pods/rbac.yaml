@@ -41,12 +41,16 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: serviceroute-tunnel
+  name: serviceroute-agent
   namespace: serviceroute-system
   labels:
     app.kubernetes.io/name: serviceroute
     app.kubernetes.io/component: agent
 rules:
+  # Each agent reports its state in a Lease, for `serviceroute status`.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, patch]
   # The first agent creates the tunnel's secret. RBAC cannot limit `create` to one name.
   - apiGroups: [""]
     resources: [secrets]
@@ -55,12 +59,12 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [serviceroute-tunnel]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: serviceroute-tunnel
+  name: serviceroute-agent
   namespace: serviceroute-system
   labels:
     app.kubernetes.io/name: serviceroute
@@ -68,7 +72,7 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: serviceroute-tunnel
+  name: serviceroute-agent
 subjects:
   - kind: ServiceAccount
     name: serviceroute

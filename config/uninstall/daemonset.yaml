@@ -1,4 +1,4 @@
-# Removes the pinned programs and maps from every node. Delete the agent's DaemonSet first: on a node
+# Removes the pins and the tunnel device from every node. Delete the agent's DaemonSet first: on a node
 # where an agent still runs, `cleanup` fails and is retried.
 apiVersion: apps/v1
 kind: DaemonSet
@@ -19,7 +19,7 @@ spec:
         app.kubernetes.io/component: cleanup
     spec:
       automountServiceAccountToken: false
-      # The health probes leave a routing rule and a table in the node's network namespace.
+      # The tunnel device and the health probes' routes are in the node's network namespace.
       hostNetwork: true
       enableServiceLinks: false
       priorityClassName: system-node-critical

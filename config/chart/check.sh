@@ -1,0 +1,167 @@
+#!/bin/bash
+# Checks the chart, and that it installs what the kustomize folders do. Needs helm and kubectl, but
+# no cluster. With --update, it first refreshes the files that are copies of others.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+
+case $* in
+'') update=false ;;
+--update) update=true ;;
+*)
+    echo "usage: $0 [--update]" >&2
+    exit 2
+    ;;
+esac
+
+# Where .ci/install and the tests put them.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/serviceroute-lab
+for folder in "$cache"/tools/bin "$cache"/kubernetes-*/bin; do
+    PATH+=:$folder
+done
+for program in helm kubectl; do
+    command -v "$program" >/dev/null || {
+        echo "$program is not installed" >&2
+        exit 2
+    }
+done
+
+chart=config/chart
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+failures=0
+
+fail() {
+    echo "FAILED: $1" >&2
+    failures=$((failures + 1))
+}
+
+render() {
+    helm template serviceroute "$chart" --namespace serviceroute-system --kube-version 1.31.0 "$@"
+}
+
+# copied SOURCE COPY: neither Helm nor kustomize reads a file outside its own folder.
+copied() {
+    cmp -s "$1" "$2" && return
+    if $update; then
+        cp "$1" "$2"
+        echo "Updated $2"
+    else
+        diff -u "$2" "$1" || true
+        fail "$2 differs from $1; run $chart/check.sh --update"
+    fi
+}
+
+# refused TEXT SETTING: the error must contain the text.
+refused() {
+    local output
+    if output=$(render --set "$2" 2>&1); then
+        fail "the chart accepts $2"
+    elif [[ $output != *"$1"* ]]; then
+        fail "the error for $2 lacks '$1': $output"
+    fi
+}
+
+# renders TEXT [HELM_ARGUMENT...]
+renders() {
+    [[ $(render "${@:2}") == *"$1"* ]] || fail "'${*:2}' does not render: $1"
+}
+
+# Patches for `normalise`.
+without() {
+    echo "{target: {$1}, patch: '{\$patch: delete, kind: Any, metadata: {name: any}}'}"
+}
+# Removing an annotation that is missing is an error, so this also checks that each is there.
+without_annotations() {
+    local key operations=
+    for key in "${@:2}"; do
+        operations+="{\"op\": \"remove\", \"path\": \"/metadata/annotations/helm.sh~1$key\"},"
+    done
+    echo "{target: {$1}, patch: '[${operations%,}]'}"
+}
+
+# Prints standard input's objects in kustomize's order and format, after the given patches.
+normalise() {
+    local IFS=,
+    cat >"$work/objects.yaml"
+    echo "{resources: [objects.yaml], patches: [$*]}" >"$work/kustomization.yaml"
+    kubectl kustomize "$work"
+}
+
+# same FOLDERS OMITTED [HELM_ARGUMENT...]: compares the folders' objects with the chart's, except those
+# whose names match OMITTED. Those are CRDs that only the folders have, or RBAC that only the chart has.
+same() {
+    local folder
+    for folder in $1; do
+        echo ---
+        kubectl kustomize "$folder"
+    done >"$work/input.yaml"
+    # Helm makes the namespace, and only Helm reads its annotations.
+    normalise <"$work/input.yaml" >"$work/folders.yaml" \
+        "$(without 'kind: Namespace')" \
+        "$(without "kind: CustomResourceDefinition, name: '$2'")"
+    render "${@:3}" >"$work/input.yaml"
+    normalise <"$work/input.yaml" >"$work/chart.yaml" \
+        "$(without "group: rbac.authorization.k8s.io, name: '$2'")" \
+        "$(without_annotations 'kind: CustomResourceDefinition' resource-policy)" \
+        "$(without_annotations 'name: serviceroute-cleanup' hook hook-weight hook-delete-policy)"
+    diff -u --label "$1" --label "$chart ${*:3}" "$work/folders.yaml" "$work/chart.yaml" ||
+        fail "the chart has drifted from $1"
+}
+
+copied crds/owned.yaml "$chart/files/crds.yaml"
+copied config/monitoring/prometheusrule.yaml "$chart/files/prometheusrule.yaml"
+copied config/monitoring/dashboard.json "$chart/files/dashboard.json"
+copied config/namespace.yaml config/pods/namespace.yaml
+copied config/namespace.yaml config/galactic/namespace.yaml
+
+monitoring=monitoring.podMonitor.enabled=true,monitoring.prometheusRule.enabled=true
+everything="workloads={pods,attachments},lookup.enabled=true,$monitoring,monitoring.dashboard.enabled=true"
+
+helm lint --strict --quiet --kube-version 1.31.0 "$chart" || fail "lint, with the defaults"
+helm lint --strict --quiet --kube-version 1.31.0 "$chart" --set "$everything" || fail "lint, with every part"
+
+render --set "$everything" >"$work/first.yaml"
+render --set "$everything" >"$work/second.yaml"
+diff -u "$work/first.yaml" "$work/second.yaml" || fail "two renders differ"
+
+for setting in workload=pods 'workloads={vms}' 'workloads={pods,pods}' workloads=null \
+    image.repository=serviceroute:1 image.digest=abc image.pullPolicy=Sometimes crds.platform=true \
+    ports.metrics=65536 ports.admin=80 ports.tunnel=vxlan transport=geneve checkSources=maybe \
+    'fabricInterfaces={longer-than-fifteen}' nriSocket=nri.sock maxRoutes=524289 maxFlows=0 \
+    'extraEnv[0].value=nameless' resources.limit.memory=1Gi 'tolerations[0].operator=Any' \
+    monitoring.enabled=true lookup.replicas=-1; do
+    refused 'specifications of the schema' "$setting"
+done
+refused 'must differ' ports.admin=9180
+refused 'folder of its own' nriSocket=/var/run/nri.sock
+refused 'folder of its own' nriSocket=/run/nri.sock
+refused 'set the value workloads' 'extraEnv[0].name=SERVICEROUTE_WORKLOADS'
+refused 'sets SERVICEROUTE_PIN_DIR itself' 'extraEnv[0].name=SERVICEROUTE_PIN_DIR'
+
+pod_crds='.*\.serviceroute\.dev'
+attachment_crds='.*\.galactic\.datumapis\.com'
+# config/agent grants no Leases, and its agent runs without one.
+lease_role=serviceroute-agent
+same "crds config" "$pod_crds|$lease_role" --no-hooks --set 'workloads={attachments}'
+same "crds config/pods" "$attachment_crds" --no-hooks
+same "config/pods config/lookup" none --no-hooks --set crds.pods=false,lookup.enabled=true
+same "config/pods config/monitoring" none --no-hooks --set "crds.pods=false,$monitoring"
+same config/galactic "$lease_role" --no-hooks --values config/galactic/values.yaml
+same config/uninstall none --show-only templates/cleanup/daemonset.yaml
+
+# What no folder has. Helm reads a file's numbers as floats, and would print this one as 2.097152e+06.
+echo 'maxFlows: 2097152' >"$work/values.yaml"
+renders 'value: "2097152"' --values "$work/values.yaml"
+renders 'value: "attachments,pods"' --set "$everything"
+renders 'serviceroute.json: "{' --set "$everything"
+renders 'resources: [nodes]' --set 'workloads={attachments},transport=vxlan'
+renders 'resourceNames: [serviceroute-tunnel]' --set 'workloads={attachments},transport=vxlan'
+renders 'resources: [leases]' --set 'workloads={attachments}'
+renders 'mountPath: "/run/other"' --set nriSocket=/run/other/nri.sock
+[[ $(render --set 'workloads={attachments}') != *'[secrets]'* ]] ||
+    fail "an agent without a tunnel may use Secrets"
+[[ $(render --namespace other --set "$everything") != *serviceroute-system* ]] ||
+    fail "an object ignores the release's namespace"
+
+((failures == 0)) || exit 1
+echo "The chart passes, and matches the kustomize folders."

@@ -1,0 +1,78 @@
+{{/* Takes the component. Selectors use these too, so they hold no release or version. */}}
+{{- define "serviceroute.labels" -}}
+app.kubernetes.io/name: serviceroute
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "serviceroute.image" -}}
+{{- $image := .Values.image -}}
+{{- if $image.digest -}}
+image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
+{{- else -}}
+image: {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}
+imagePullPolicy: {{ $image.pullPolicy }}
+{{- end }}
+
+{{/* Takes the root, and the values that hold a pod's nodeSelector and tolerations. */}}
+{{- define "serviceroute.podSettings" -}}
+{{- $root := first . -}}
+{{- $values := last . -}}
+# A Service's variables could collide with the SERVICEROUTE_* settings.
+enableServiceLinks: false
+{{- with $root.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with $values.nodeSelector }}
+nodeSelector: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $values.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/*
+The agent's settings. Each row has a value's name, its variable, its text and the agent's own default,
+which is left out as it is in the kustomize folders.
+*/}}
+{{- define "serviceroute.settings" -}}
+{{- $v := .Values -}}
+{{- range list
+  (list "workloads" "WORKLOADS" ($v.workloads | sortAlpha | join ",") "attachments")
+  (list "ports.metrics" "METRICS_ADDR" (printf "[::]:%d" (int $v.ports.metrics)) "[::]:9180")
+  (list "ports.admin" "ADMIN_ADDR" (printf "127.0.0.1:%d" (int $v.ports.admin)) "127.0.0.1:9181")
+  (list "ports.tunnel" "TUNNEL_PORT" (int $v.ports.tunnel) "8479")
+  (list "transport" "TRANSPORT" $v.transport "srv6")
+  (list "fabricInterfaces" "FABRIC_INTERFACE" (join "," $v.fabricInterfaces) "")
+  (list "checkSources" "CHECK_SOURCES" $v.checkSources "false")
+  (list "nriSocket" "NRI_SOCKET" $v.nriSocket "/var/run/nri/nri.sock")
+  (list "maxRoutes" "MAX_ROUTES" (int $v.maxRoutes) "65536")
+  (list "maxFlows" "MAX_FLOWS" (int $v.maxFlows) "262144")
+  (list "maxFlowsPerConsumer" "MAX_FLOWS_PER_CONSUMER" (int $v.maxFlowsPerConsumer) "65536")
+}}
+{{- $value := index . 0 }}
+{{- $variable := print "SERVICEROUTE_" (index . 1) }}
+{{- $text := toString (index . 2) }}
+{{- range $v.extraEnv }}
+{{- if eq .name $variable }}
+{{- fail (printf "extraEnv: set the value %s in place of %s" $value $variable) }}
+{{- end }}
+{{- end }}
+{{- if ne $text (index . 3) }}
+- name: {{ $variable }}
+  value: {{ quote $text }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the weight. Helm deletes succeeded hooks only after the last has run. */}}
+{{- define "serviceroute.cleanupHook" -}}
+labels: {{- include "serviceroute.labels" "cleanup" | nindent 2 }}
+annotations:
+  helm.sh/hook: post-delete
+  helm.sh/hook-weight: {{ quote . }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}
