@@ -1,0 +1,10 @@
+#!/bin/bash
+# Helm installs an agent that serves pods, with none of the platform's CRDs.
+. tests/cluster/proof/lib.sh
+
+step install.md install
+is customresourcedefinition.apiextensions.k8s.io/clusterserviceroutes.serviceroute.dev kubectl get crd --output name
+kubectl -n serviceroute-system get secret serviceroute-tunnel
+for node in "${nodes[@]}"; do
+    eventually is 1 metric "$node" serviceroute_nri_connected
+done
