@@ -37,6 +37,10 @@ impl Shift for Timestamp {
     }
 }
 
+pub fn signed(duration: Duration) -> SignedDuration {
+    duration.try_into().unwrap_or(SignedDuration::MAX)
+}
+
 /// The wait after so many failures in a row: it doubles from `first` up to `longest`, less up to a
 /// quarter so that nodes which failed together do not retry together.
 pub fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap, btree_set};
 use std::hash::Hash;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::slice;
 
 use itertools::Either;
@@ -74,6 +75,15 @@ impl<K: Hash + Eq + Clone, V: Ord + Clone> Index<K, V> {
             None => Either::Left([].iter()),
             Some(Values::One(only)) => Either::Left(slice::from_ref(only).iter()),
             Some(Values::Many(values)) => Either::Right(values.iter()),
+        }
+    }
+
+    /// The first value under `key`, or the first that is greater than `done`.
+    pub fn first_after(&self, key: &K, done: Option<&V>) -> Option<&V> {
+        match (self.0.get(key)?, done) {
+            (Values::One(only), _) => Some(only).filter(|&only| Some(only) > done),
+            (Values::Many(values), Some(done)) => values.range((Excluded(done), Unbounded)).next(),
+            (Values::Many(values), None) => values.first(),
         }
     }
 

@@ -40,16 +40,24 @@ mod cli;
 mod clock;
 mod controller;
 mod dataplane;
+mod event;
 mod health;
 mod index;
 mod key;
+mod lease;
 pub mod lookup;
 mod manifest;
+#[cfg(target_os = "linux")]
+mod nri;
 mod plan;
+mod pods;
+#[cfg(feature = "replay")]
 mod replay;
 mod requeue;
+mod route;
 mod selector;
 mod server;
+mod source;
 mod status;
 mod watch;
 
@@ -57,6 +65,7 @@ mod watch;
 mod testing;
 
 pub use api::Protocol;
+pub use cell::Transport;
 #[doc(hidden)]
 pub use cli::main;
 pub use key::{Key, ParseKeyError};
@@ -65,5 +74,10 @@ pub use plan::{
     Installation, Packets, Plan, PlannedProducer, PlannedRoute, PolicyPlan, Reason, RouteKind,
     Unserved, UnservedReason,
 };
+pub use pods::{
+    PodRoute, PodUnservedReason, ProducerState, RouteReason, ServiceProducer, ServiceRoutePlan,
+    UnservedPod,
+};
+#[cfg(feature = "replay")]
 #[doc(hidden)]
 pub use replay::Replay;

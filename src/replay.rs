@@ -4,10 +4,11 @@ use jiff::Timestamp;
 use prometheus_client::registry::Registry;
 
 use crate::Key;
-use crate::cell::{Cell, DEFAULT_BGP_NAMESPACE, Update};
+use crate::cell::{Cell, DEFAULT_BGP_NAMESPACE, Transport};
 use crate::controller::Controller;
 use crate::dataplane::DryRun;
 use crate::requeue::Mode;
+use crate::source::{Kind, Update};
 
 /// It is not part of the library's interface.
 pub struct Replay(Controller);
@@ -15,7 +16,7 @@ pub struct Replay(Controller);
 impl Replay {
     /// The controller of this node, with nothing behind it.
     pub fn new(node: &str) -> Self {
-        let cell = Cell::new(DEFAULT_BGP_NAMESPACE);
+        let cell = Cell::new(DEFAULT_BGP_NAMESPACE, Transport::Srv6);
         Self(Controller::new(node, cell, Mode::Exact, Box::new(DryRun), &mut Registry::default()))
     }
 
@@ -26,17 +27,20 @@ impl Replay {
 
     /// Decodes the object, applies it and drains the queue. Returns how many reconciles that took.
     pub fn apply(&mut self, kind: &str, key: &Key, json: Option<&str>) -> anyhow::Result<usize> {
+        let kind = Kind::all()
+            .find(|it| it.name() == kind)
+            .ok_or_else(|| anyhow::anyhow!("no kind {kind}"))?;
         let update = match json {
-            Some(json) => Update::decode(kind.parse()?, key, json).map_err(anyhow::Error::msg)?,
-            None => Update::removal(kind.parse()?, key.clone()),
+            Some(json) => Update::decode(kind, key, json).map_err(anyhow::Error::msg)?,
+            None => Update::removal(kind, key.clone()),
         };
         self.0.apply([update], Timestamp::now());
         let mut reconciles = 0;
-        while let Some(policy) = self.0.hand_out() {
-            self.0.reconcile(&policy)?;
+        while let Some(subject) = self.0.hand_out() {
+            self.0.reconcile(&subject)?;
             reconciles += 1;
         }
-        self.0.take_changed();
+        self.0.take_news();
         Ok(reconciles)
     }
 }

@@ -6,13 +6,17 @@ use lab::model::Change;
 use lab::objects::{Object, attachment, endpoint, policy, vpc};
 
 use crate::Key;
-use crate::cell::{Cell, DEFAULT_BGP_NAMESPACE, Update};
+use crate::cell::{Cell, DEFAULT_BGP_NAMESPACE};
+use crate::source::{Cells, Kind, Update};
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 pub fn update(change: &Change) -> Update {
     let object = change.object();
-    let (kind, key) = (object.kind().parse().unwrap(), Key::new(object.namespace(), object.name()));
+    let (kind, key) = (
+        Kind::all().find(|kind| kind.name() == object.kind()).unwrap(),
+        Key::new(object.namespace(), object.name()),
+    );
     match change {
         Change::Put(object) => Update::decode(kind, &key, &object.to_string()).unwrap(),
         Change::Delete(_) => Update::removal(kind, key),
@@ -20,9 +24,9 @@ pub fn update(change: &Change) -> Update {
 }
 
 pub fn cell<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Cell {
-    let mut cell = Cell::new(DEFAULT_BGP_NAMESPACE);
-    objects.into_iter().for_each(|object| cell.apply(update(&Change::Put(object.clone()))));
-    cell
+    let mut cells = Cells::new(Cell::new(DEFAULT_BGP_NAMESPACE, crate::Transport::Srv6));
+    objects.into_iter().for_each(|object| cells.apply(update(&Change::Put(object.clone()))));
+    cells.platform
 }
 
 /// A tenant with one consumer on node-a, and its policy `<name>/dns`.

@@ -3,4 +3,5 @@ kind: Kustomization
 namespace: serviceroute-system
 resources:
   - rbac.yaml
+  - lease.yaml
   - daemonset.yaml

@@ -15,6 +15,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, pods, services]
     verbs: [list, watch]
+  # The Node owns its agent's Lease, which then goes with it.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -47,10 +51,6 @@ metadata:
     app.kubernetes.io/name: serviceroute
     app.kubernetes.io/component: agent
 rules:
-  # Each agent reports its state in a Lease, for `serviceroute status`.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get, create, patch]
   # The first agent creates the tunnel's secret. RBAC cannot limit `create` to one name.
   - apiGroups: [""]
     resources: [secrets]

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube::core::NamespaceResourceScope;
+use kube::core::ClusterResourceScope;
 use kube::runtime::controller::{Action, Config, applier};
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::reflector::store::Writer;
@@ -19,26 +19,25 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use super::Agent;
-use crate::Key;
-use crate::api::{GROUP, Kind, VERSION};
+
 use crate::clock::backoff;
-use crate::controller::Failed;
+use crate::controller::{Failed, Subject};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
-/// Stands in for a policy in the applier's store. The applier drops a trigger for an object that its
+/// Stands in for a subject in the applier's store. The applier drops a trigger for an object that its
 /// store lacks, and a deleted policy must be reconciled too.
 #[derive(Clone)]
 struct Ticket {
-    policy: Key,
+    subject: Subject,
     metadata: ObjectMeta,
 }
 
 struct Context {
     agent: Agent,
     tickets: Mutex<Writer<Ticket>>,
-    failures: Mutex<HashMap<Key, u32>>,
+    failures: Mutex<HashMap<Subject, u32>>,
 }
 
 pub async fn run(agent: Agent) {
@@ -48,8 +47,8 @@ pub async fn run(agent: Agent) {
     let context =
         Arc::new(Context { agent, tickets: Mutex::new(tickets), failures: Mutex::default() });
     let triggers = stream::unfold(context.clone(), async |context| {
-        let policy = context.agent.until(|state, _| state.controller.hand_out().ok_or(None)).await;
-        let ticket = Ticket::new(policy);
+        let subject = context.agent.until(|state, _| state.controller.hand_out().ok_or(None)).await;
+        let ticket = Ticket::new(subject);
         let trigger = ObjectRef::from_obj(&ticket);
         context.tickets.lock().apply_watcher_event(&Event::Apply(ticket));
         Some((Ok::<_, Infallible>(trigger), context))
@@ -62,45 +61,47 @@ pub async fn run(agent: Agent) {
 }
 
 fn reconcile(ticket: &Ticket, context: &Context) -> Result<Action, Failed> {
-    context.agent.update(|state, _| state.controller.reconcile(&ticket.policy))?;
-    context.failures.lock().remove(&ticket.policy);
+    context.agent.update(|state, _| state.controller.reconcile(&ticket.subject))?;
+    context.failures.lock().remove(&ticket.subject);
     context.tickets.lock().apply_watcher_event(&Event::Delete(ticket.clone()));
     Ok(Action::await_change())
 }
 
 fn retry(ticket: Arc<Ticket>, error: &Failed, context: Arc<Context>) -> Action {
     let mut failures = context.failures.lock();
-    let failures = failures.entry(ticket.policy.clone()).or_default();
+    let failures = failures.entry(ticket.subject.clone()).or_default();
     *failures = failures.saturating_add(1);
-    warn!(policy = %ticket.policy, %error, failures, "cannot install or withdraw a route; retrying");
+    warn!(subject = %ticket.subject, %error, failures, "cannot install or withdraw a route; retrying");
     Action::requeue(backoff(*failures, FIRST_RETRY, LONGEST_RETRY))
 }
 
 impl Ticket {
-    fn new(policy: Key) -> Self {
-        let (namespace, name) = (Some(policy.namespace().into()), Some(policy.name().into()));
-        Self { policy, metadata: ObjectMeta { namespace, name, ..ObjectMeta::default() } }
+    fn new(subject: Subject) -> Self {
+        Self {
+            metadata: ObjectMeta { name: Some(subject.to_string()), ..ObjectMeta::default() },
+            subject,
+        }
     }
 }
 
 impl Resource for Ticket {
     type DynamicType = ();
-    type Scope = NamespaceResourceScope;
+    type Scope = ClusterResourceScope;
 
     fn kind((): &()) -> Cow<'_, str> {
-        <&str>::from(Kind::Policy).into()
+        "Ticket".into()
     }
 
     fn group((): &()) -> Cow<'_, str> {
-        GROUP.into()
+        "".into()
     }
 
     fn version((): &()) -> Cow<'_, str> {
-        VERSION.into()
+        "v1".into()
     }
 
     fn plural((): &()) -> Cow<'_, str> {
-        Kind::Policy.plural().into()
+        "tickets".into()
     }
 
     fn meta(&self) -> &ObjectMeta {

@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
+use axum::body::Body;
 use axum::extract::{Path, Query, State as Shared};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
+use futures::stream;
 use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::Agent;
 use super::state::State;
 use crate::Key;
+use crate::event::Filter;
 use crate::plan::Plan;
 use crate::server::probes;
 
@@ -22,13 +26,14 @@ type Refusal = (StatusCode, String);
 
 pub fn public(agent: Agent) -> Router {
     let other = agent.clone();
-    probes(move || agent.read(State::metrics), move || other.read(State::readiness))
+    probes(move || agent.update(|state, _| state.metrics()), move || other.read(State::readiness))
 }
 
 /// These show tenants' data, and so have a listener of their own.
 pub fn admin(agent: Agent) -> Router {
     Router::new()
         .route("/routes", get(routes))
+        .route("/events", get(events))
         .route("/wait/{namespace}/{name}", get(wait))
         .with_state(agent)
 }
@@ -36,6 +41,25 @@ pub fn admin(agent: Agent) -> Router {
 async fn routes(Shared(agent): Shared<Agent>) -> Result<Json<Plan>, Refusal> {
     let plan = agent.read(|state| state.readiness().map(|()| state.controller.document()));
     plan.map(Json).map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"))
+}
+
+/// The response begins once the kernel reports, so a client misses nothing that it does after that.
+async fn events(
+    Shared(agent): Shared<Agent>,
+    Query(filter): Query<Filter>,
+) -> Result<impl IntoResponse, Refusal> {
+    let lines = agent.update(|state, _| match state.is_dry_run {
+        true => Err("the agent runs with --dry-run, and sees no packets".into()),
+        false => state.observers.listen(filter),
+    });
+    let mut lines = lines.map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"))?;
+    agent.until(|state, _| state.observers.is_live.then_some(()).ok_or(None)).await;
+    let lines = stream::poll_fn(move |context| {
+        lines
+            .poll_recv(context)
+            .map(|line| Some(serde_json::to_string(&line?).map(|json| json + "\n")))
+    });
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
 }
 
 #[derive(Deserialize)]
@@ -59,7 +83,17 @@ async fn wait(
 
     let check =
         |state: &State| state.readiness().and_then(|()| state.controller.check_routes(&key));
-    let installed = timeout(patience, agent.until(|state, _| check(state).or(Err(None)))).await;
+    let installed = timeout(patience, async {
+        loop {
+            match agent.read(check) {
+                Ok(count) => return count,
+                Err(_) => {
+                    drop(agent.update(|state, _| state.follow_consumer(&key)).changed().await)
+                }
+            }
+        }
+    });
+    let installed = installed.await;
     match installed.or_else(|_| agent.read(check)) {
         Ok(count) => Ok(format!("routes installed: {count}\n")),
         Err(cause) => Err((StatusCode::GATEWAY_TIMEOUT, cause + "\n")),

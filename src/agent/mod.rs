@@ -5,29 +5,37 @@
 
 mod applier;
 mod http;
+mod lease;
 #[cfg(target_os = "linux")]
 mod node;
+mod observers;
+#[cfg(target_os = "linux")]
+mod runtime;
 mod state;
 mod tasks;
+#[cfg(target_os = "linux")]
+mod tunnel;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use kube::Client;
 use parking_lot::Mutex;
-use strum::IntoEnumIterator;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::info;
 
-use crate::api::{Kind, Name};
+use crate::Transport;
+use crate::api::Name;
 use crate::clock::Shift;
 use crate::dataplane::{Dataplane, DryRun};
 use crate::requeue::Mode;
 use crate::server::{listen, termination};
+use crate::source::{Kind, Workloads};
 use state::State;
 
 /// Timers count monotonic time and deadlines are wall-clock times, so a long sleep is cut short to
@@ -36,6 +44,15 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     pub node: String,
+    pub workloads: Vec<Workloads>,
+    /// Where its Lease and the tunnel's Secret are.
+    pub namespace: String,
+    pub nri_socket: PathBuf,
+    pub transport: Transport,
+    pub tunnel_port: u16,
+    pub checks_sources: bool,
+    pub max_flows: u32,
+    pub max_consumer_flows: u32,
     pub mode: Mode,
     pub dry_run: bool,
     pub metrics_addr: SocketAddr,
@@ -49,13 +66,24 @@ pub struct Settings {
     pub watch_timeout: Duration,
 }
 
+impl Settings {
+    fn has_tunnel(&self) -> bool {
+        self.workloads.contains(&Workloads::Pods) || self.transport == Transport::Vxlan
+    }
+
+    fn kinds(&self) -> impl Iterator<Item = Kind> {
+        let planned = self.workloads.iter().flat_map(|it| it.kinds(self.transport));
+        planned.chain(self.has_tunnel().then_some(Kind::NODE)).unique()
+    }
+}
+
 /// Runs until the process is told to stop. The routes stay in the kernel.
 pub async fn run(client: Client, settings: Settings) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
     let agent = if settings.dry_run {
         Agent::new(&settings, Box::new(DryRun))
     } else {
-        start_dataplane(&settings, &mut tasks)?
+        start_dataplane(&settings, &client, &mut tasks)?
     };
     let metrics = listen(settings.metrics_addr, "--metrics-addr")?;
     let admin = listen(settings.admin_addr, "--admin-addr")?;
@@ -68,29 +96,35 @@ pub async fn run(client: Client, settings: Settings) -> anyhow::Result<()> {
         "starting"
     );
 
-    for kind in Kind::iter() {
+    for kind in settings.kinds() {
         tasks.spawn(tasks::follow(agent.clone(), client.clone(), kind, settings.watch_timeout));
     }
     tasks.spawn(applier::run(agent.clone()));
     tasks.spawn(tasks::cross_deadlines(agent.clone()));
     tasks.spawn(tasks::audit(agent.clone(), settings.audit_interval));
+    tasks.spawn(tasks::tick(agent.clone()));
     if !settings.dry_run {
-        tasks.spawn(tasks::write_status(agent.clone(), client));
+        tasks.spawn(tasks::write_status(agent.clone(), client.clone()));
     }
-    tokio::select! {
+    let mut lease =
+        lease::Keeper::new(agent.clone(), client, &settings, admin.local_addr()?.port());
+    let result = tokio::select! {
         result = termination() => Ok(result?),
+        () = lease.keep(), if !settings.dry_run => Ok(()),
         result = axum::serve(metrics, http::public(agent.clone())) => Ok(result?),
         result = axum::serve(admin, http::admin(agent)) => Ok(result?),
         // None of them ends by design. An agent that limps on would look healthy.
         ended = tasks.join_next() => anyhow::bail!("a task of the agent ended: {ended:?}"),
-    }
+    };
+    lease.release().await;
+    result
 }
 
 #[cfg(target_os = "linux")]
 use node::start_dataplane;
 
 #[cfg(not(target_os = "linux"))]
-fn start_dataplane(_: &Settings, _: &mut JoinSet<()>) -> anyhow::Result<Agent> {
+fn start_dataplane(_: &Settings, _: &Client, _: &mut JoinSet<()>) -> anyhow::Result<Agent> {
     anyhow::bail!("the dataplane needs Linux; pass --dry-run to plan without it")
 }
 

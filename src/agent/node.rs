@@ -3,48 +3,115 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use tokio::task::{AbortHandle, JoinSet, spawn_blocking};
+use kube::Client;
+use tokio::sync::Notify;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{MissedTickBehavior, interval, sleep};
+use tracing::warn;
 
-use super::state::State;
-use super::{Agent, Settings};
-use crate::dataplane::kernel::{FlowSweeper, Kernel, watch_links};
+use super::state::Gate;
+use super::{Agent, Settings, runtime, tunnel};
+use crate::dataplane::LinkEvent;
+use crate::dataplane::kernel::tunnel::{Keys, Peers};
+use crate::dataplane::kernel::{Events, Kernel, Options, watch_links};
 use crate::health::Probe;
 use crate::health::connect::connect;
+use crate::route::NodeId;
+use crate::source::Workloads;
 
 const HOUSEKEEPING: Duration = Duration::from_secs(30);
 /// Lets a burst of events cost one new plan of what to probe.
 const REPLAN_DELAY: Duration = Duration::from_millis(50);
 
-pub fn start_dataplane(settings: &Settings, tasks: &mut JoinSet<()>) -> anyhow::Result<Agent> {
-    let (kernel, sweeper) =
-        Kernel::open(&settings.pin_dir, settings.max_routes, settings.fabric.clone())?;
+/// The same for changes to the routing table, which a fabric makes by the thousand.
+const REROUTE_DELAY: Duration = Duration::from_millis(200);
+/// Together these bound the share of the agent's thread that listeners can take.
+const EVENTS_PER_STEP: usize = 256;
+const EVENT_STEP: Duration = Duration::from_millis(10);
+
+pub fn start_dataplane(
+    settings: &Settings,
+    client: &Client,
+    tasks: &mut JoinSet<()>,
+) -> anyhow::Result<Agent> {
+    let (kernel, events) = Kernel::open(&Options {
+        node: NodeId::of(&settings.node),
+        pin_dir: settings.pin_dir.clone(),
+        max_routes: settings.max_routes,
+        max_flows: settings.max_flows,
+        max_consumer_flows: settings.max_consumer_flows,
+        fabric: settings.fabric.clone(),
+        tunnel_port: settings.has_tunnel().then_some(settings.tunnel_port),
+    })?;
+    let maps = kernel.maps();
     let agent = Agent::new(settings, Box::new(kernel));
-    tasks.spawn(follow_links(agent.clone()));
-    tasks.spawn(keep_house(agent.clone(), sweeper));
+    agent.update(|state, _| state.gates.insert(Gate::Links));
+    tasks.spawn(follow_links(agent.clone(), !settings.fabric.is_empty()));
+    tasks.spawn(keep_house(agent.clone()));
     tasks.spawn(run_probes(agent.clone()));
+    tasks.spawn(relay_events(agent.clone(), events));
+    if settings.workloads.contains(&Workloads::Pods) {
+        tasks.spawn(runtime::follow(agent.clone(), settings.nri_socket.clone()));
+    }
+    if settings.has_tunnel() {
+        tasks.spawn(tunnel::follow_secret(
+            agent.clone(),
+            client.clone(),
+            settings,
+            Keys::open(&maps)?,
+        ));
+        tasks.spawn(tunnel::check_peers(agent.clone(), Peers::open(&maps, settings.tunnel_port)?));
+    }
     Ok(agent)
 }
 
-async fn follow_links(agent: Agent) {
-    watch_links(|event| {
-        agent.update(|state, _| {
+async fn follow_links(agent: Agent, has_fabric: bool) {
+    let rerouted = Notify::new();
+    let links = watch_links(has_fabric, |event| match event {
+        LinkEvent::Rerouted => rerouted.notify_one(),
+        event => agent.update(|state, _| {
             state.controller.apply_link_event(event);
-            (state.has_listed_links, state.probes_are_stale) = (true, true);
-        });
-    })
-    .await;
+            state.gates.remove(&Gate::Links);
+            state.probes_are_stale = true;
+        }),
+    });
+    let routes = async {
+        loop {
+            rerouted.notified().await;
+            agent.update(|state, _| state.controller.apply_link_event(LinkEvent::Rerouted));
+            sleep(REROUTE_DELAY).await;
+        }
+    };
+    tokio::join!(links, routes);
 }
 
-async fn keep_house(agent: Agent, mut sweeper: FlowSweeper) {
+async fn keep_house(agent: Agent) {
     agent.started().await;
-    while let Ok((flows, returned)) = spawn_blocking(move || (sweeper.sweep(), sweeper)).await {
-        sweeper = returned;
-        agent.update(|state, _| {
-            state.controller.note_map_use("flows", flows, FlowSweeper::CAPACITY);
-            state.controller.tidy();
-        });
-        sleep(HOUSEKEEPING).await;
+    loop {
+        let has_more = agent.update(|state, _| state.controller.tidy());
+        sleep(if has_more { Duration::from_millis(5) } else { HOUSEKEEPING }).await;
+    }
+}
+
+/// The kernel reports only while someone listens.
+async fn relay_events(agent: Agent, mut events: Events) {
+    let switch = |events: &mut Events, is_live| {
+        if let Err(error) = events.set_observed(is_live) {
+            warn!(%error, "cannot switch the kernel's events");
+        }
+        agent.update(|state, _| state.observers.is_live = is_live);
+    };
+    loop {
+        agent.until(|state, _| (!state.observers.is_empty()).then_some(()).ok_or(None)).await;
+        switch(&mut events, true);
+        while agent.read(|state| !state.observers.is_empty()) {
+            let sightings = std::iter::from_fn(|| events.take()).take(EVENTS_PER_STEP).collect();
+            agent.update(|state, now| {
+                state.observers.publish(sightings, events.take_lost(), &state.controller, now)
+            });
+            sleep(EVENT_STEP).await;
+        }
+        switch(&mut events, false);
     }
 }
 
@@ -56,11 +123,8 @@ async fn run_probes(agent: Agent) {
         agent.until(|state, _| state.probes_are_stale.then_some(()).ok_or(None)).await;
         sleep(REPLAN_DELAY).await;
         let wanted: Vec<Probe> = agent.update(|state, now| {
-            let State { health, controller, outbox, .. } = state;
-            health
-                .replan(controller, now)
-                .into_iter()
-                .for_each(|report| outbox.touch_report(report));
+            let reports = state.health.replan(&state.controller, now);
+            state.note_health(reports);
             state.probes_are_stale = false;
             state.health.probes().cloned().collect()
         });
@@ -83,11 +147,8 @@ async fn repeat(agent: Agent, probe: Probe) {
         ticks.tick().await;
         let result = connect(&probe, device.index, address).await;
         agent.update(|state, now| {
-            state
-                .health
-                .record(&probe, result, now)
-                .into_iter()
-                .for_each(|report| state.outbox.touch_report(report));
+            let reports = state.health.record(&probe, result, now);
+            state.note_health(reports);
         });
     }
 }

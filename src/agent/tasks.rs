@@ -11,20 +11,23 @@ use tracing::warn;
 
 use super::Agent;
 use super::state::State;
-use crate::api::Kind;
-use crate::cell::Update;
+use crate::source::{Kind, Update};
 use crate::status::StoredStatus;
-use crate::watch::{Collection, watch};
+use crate::watch::watch;
 
 /// Keeps a node to 50 status writes a second, and to fewer when the API server is slow.
 const WRITE_GAP: Duration = Duration::from_millis(20);
 
 pub async fn follow(agent: Agent, client: Client, kind: Kind, watch_timeout: Duration) {
     let node = agent.read(|state| state.controller.node().to_owned());
-    let events = watch(client, Collection::new(kind.resource()), watch_timeout, |key, json| {
-        let stored =
-            (kind == Kind::Policy).then(|| StoredStatus::decode(json, &node).map(Box::new));
-        Ok(Box::new((Update::decode(kind, key, json)?, stored.transpose()?)))
+    let collection = match kind {
+        Kind::POD => kind.collection().with_fields(format!("spec.nodeName={node}")),
+        _ => kind.collection(),
+    };
+    let events = watch(client, collection, watch_timeout, |key, json| {
+        let has_status = matches!(kind, Kind::POLICY | Kind::ROUTE);
+        let stored = has_status.then(|| StoredStatus::decode(kind, json, &node).map(Box::new));
+        Ok((Update::decode(kind, key, json)?, stored.transpose()?))
     });
     let mut events = pin!(events);
     while let Some(event) = events.next().await {
@@ -45,6 +48,20 @@ pub async fn cross_deadlines(agent: Agent) {
     }
 }
 
+/// Looks for what no event announces.
+pub async fn tick(agent: Agent) {
+    agent.started().await;
+    loop {
+        agent.update(|state, now| {
+            state.controller.requeue_unbound_pods();
+            if let Some(horizon) = state.horizon.at(now) {
+                state.controller.set_health_horizon(horizon);
+            }
+        });
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
 pub async fn audit(agent: Agent, interval: Duration) {
     agent.started().await;
     if interval.is_zero() {
@@ -52,8 +69,8 @@ pub async fn audit(agent: Agent, interval: Duration) {
     }
     loop {
         sleep(interval).await;
-        for policy in agent.read(|state| state.controller.policies_to_audit()) {
-            agent.update(|state, _| state.controller.audit(&policy));
+        for subject in agent.read(|state| state.controller.subjects()) {
+            agent.update(|state, _| state.controller.audit(&subject));
             yield_now().await;
         }
         agent.update(|state, _| state.controller.finish_audit());

@@ -3,15 +3,33 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+use crate::source;
+
 use super::{
-    AttachmentResource, Kind, RouterResource, ServiceEndpoint, ServiceEndpointProducerReport,
-    ServiceRoutePolicy, VpcResource, VrfResource,
+    AttachmentResource, ClusterServiceRoute, Kind, RouterResource, ServiceEndpoint,
+    ServiceEndpointProducerReport, ServiceRoutePolicy, VpcResource, VrfResource,
 };
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
+impl source::Kind {
+    /// `None` for a kind that is built into Kubernetes.
+    pub fn crd(self) -> Option<Value> {
+        match self {
+            Self::Platform(kind) => Some(kind.crd()),
+            Self::ROUTE => Some(json!(ClusterServiceRoute::crd())),
+            Self::Pods(_) => None,
+        }
+    }
+
+    /// The OpenAPI schema inside the CRD.
+    pub fn schema(self) -> Option<Value> {
+        self.crd()?.pointer_mut(SCHEMA).map(Value::take)
+    }
+}
+
 impl Kind {
-    pub fn crd(self) -> Value {
+    fn crd(self) -> Value {
         let mut crd = json!(match self {
             Self::Policy => ServiceRoutePolicy::crd(),
             Self::Endpoint => ServiceEndpoint::crd(),
@@ -30,11 +48,6 @@ impl Kind {
             }
         }
         crd
-    }
-
-    /// The OpenAPI schema inside the CRD.
-    pub fn schema(self) -> Value {
-        self.crd().pointer_mut(SCHEMA).map(Value::take).unwrap_or_default()
     }
 }
 

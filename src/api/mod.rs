@@ -1,11 +1,13 @@
-//! The seven kinds as the API server serves them. The CRDs are generated from these types, so
+//! The kinds as the API server serves them. The CRDs are generated from these types, so
 //! their field comments are what `kubectl explain` prints.
 
+mod builtin;
 mod crds;
 mod endpoint;
 mod platform;
 mod policy;
 mod report;
+mod service_route;
 mod values;
 
 use std::collections::BTreeMap;
@@ -14,10 +16,12 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
+pub use builtin::*;
 pub use endpoint::*;
 pub use platform::*;
 pub use policy::*;
 pub use report::*;
+pub use service_route::*;
 pub use values::*;
 
 pub const GROUP: &str = "galactic.datumapis.com";
@@ -26,6 +30,8 @@ pub const API_VERSION: &str = "galactic.datumapis.com/v1alpha1";
 
 /// A short string that is cheap to clone: names, UIDs, label keys and values.
 pub type Name = smol_str::SmolStr;
+
+/// The platform's seven kinds.
 
 #[derive(
     Clone,
@@ -111,6 +117,11 @@ pub struct Owner {
 }
 
 impl Metadata {
+    /// Objects in hand-written files have no UID, and go by `namespace/name` instead.
+    pub fn uid_or(&self, key: &crate::Key) -> Name {
+        if self.uid.is_empty() { key.to_string().into() } else { self.uid.clone() }
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.deletion_timestamp.is_some()
     }

@@ -1,31 +1,30 @@
 //! Scalar types that several kinds share, parsed once and with their own schemas.
 
-use std::borrow::Cow;
 use std::net::IpAddr;
 use std::num::NonZeroU16;
 
 use jiff::Timestamp;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 /// Gives a type a schema that is written out in place, as CRDs require.
 macro_rules! inline_schema {
     ($type:ty, $schema:tt) => {
-        impl JsonSchema for $type {
+        impl schemars::JsonSchema for $type {
             fn inline_schema() -> bool {
                 true
             }
 
-            fn schema_name() -> Cow<'static, str> {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
                 stringify!($type).into()
             }
 
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!($schema)
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
             }
         }
     };
 }
+pub(super) use inline_schema;
 
 /// A transport protocol.
 #[derive(

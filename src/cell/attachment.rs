@@ -5,9 +5,9 @@ use std::ops::Deref;
 
 use ipnet::IpNet;
 
-use super::update::uid_or_key;
 use crate::Key;
 use crate::api::{AttachmentSpec, AttachmentStatus, Metadata, Name, Object};
+use crate::route::WorkloadId;
 use crate::selector::Labels;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,7 +71,7 @@ impl Attachment {
         let allocated = allocated.map(|cidr| address_of("status.podSubnet", &cidr));
         Ok(Self {
             key: key.clone(),
-            uid: uid_or_key(metadata.uid, key),
+            uid: metadata.uid_or(key),
             labels: metadata.labels.into(),
             vpc: key.sibling(&spec.vpc.name),
             vpc_identity: status.vpc.unwrap_or_default().into(),
@@ -84,6 +84,15 @@ impl Attachment {
 
     pub fn ready(&self) -> Option<Ready<'_>> {
         self.not_ready.is_none().then_some(Ready(self))
+    }
+
+    pub fn id(&self) -> WorkloadId {
+        WorkloadId::of(self.key.namespace(), &self.uid)
+    }
+
+    /// Whether a service's address is also its own, as it must be if it has no other of that family.
+    pub fn owns(&self, service: IpAddr) -> bool {
+        self.address_like(service).is_none() || self.addresses.contains(&service)
     }
 
     /// Its first address of the same family as `other`.

@@ -1,4 +1,4 @@
-//! The store of attachments. Only the ready ones are indexed.
+//! The store of attachments.
 
 use std::collections::HashMap;
 
@@ -31,12 +31,10 @@ impl Attachments {
     }
 
     fn index(&mut self, edit: Edit, attachment: &Attachment) {
-        let Some(ready) = attachment.ready() else { return };
-        self.by_vpc.edit(edit, &ready.vpc, &ready.key);
-        self.by_node.edit(edit, &ready.node, &ready.key);
-        for label in ready.labels.iter() {
-            self.by_label.edit(edit, label, &ready.key);
-        }
+        let Attachment { key, vpc, node, labels, .. } = attachment;
+        self.by_vpc.edit(edit, vpc, key);
+        self.by_node.edit(edit, node, key);
+        labels.iter().for_each(|label| self.by_label.edit(edit, label, key));
     }
 
     pub fn get(&self, key: &Key) -> Option<&Attachment> {
@@ -55,26 +53,28 @@ impl Attachments {
         self.iter().filter_map(Attachment::ready)
     }
 
-    pub fn ready_in<'a>(&'a self, vpc: &Key) -> impl Iterator<Item = Ready<'a>> + use<'a> {
-        self.by_vpc.get(vpc).filter_map(|key| self.ready(key))
+    pub fn on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Attachment> + use<'a> {
+        self.by_node.get(node).filter_map(|key| self.get(key))
     }
 
-    pub fn ready_on<'a>(&'a self, node: &str) -> impl Iterator<Item = Ready<'a>> + use<'a> {
-        self.by_node.get(node).filter_map(|key| self.ready(key))
-    }
-
-    /// Starts from the rarest label that the selector requires, and scans only if there is none.
-    pub fn ready_matching(&self, selector: &Selector) -> Vec<Ready<'_>> {
-        let carriers = |labels: &Vec<_>| {
-            labels.iter().map(|label| self.by_label.get(label).len()).sum::<usize>()
-        };
-        let matches = |ready: &Ready<'_>| selector.matches(&ready.labels);
-        match selector.required_labels().min_by_key(carriers) {
-            Some(labels) => {
-                let keys = labels.iter().flat_map(|label| self.by_label.get(label));
-                keys.filter_map(|key| self.ready(key)).filter(matches).collect()
-            }
-            None => self.all_ready().filter(matches).collect(),
+    /// Every attachment that the selector matches, in this VPC and on this node if they are given,
+    /// and some others. It starts from whichever index has the fewest.
+    pub fn candidates(
+        &self,
+        selector: &Selector,
+        vpc: Option<&Key>,
+        node: Option<&str>,
+    ) -> Vec<&Attachment> {
+        let labelled =
+            |labels: Vec<_>| labels.iter().map(|label| self.by_label.get(label)).collect();
+        let indexes = selector.required_labels().map(labelled);
+        let indexes = indexes.chain(vpc.map(|vpc| vec![self.by_vpc.get(vpc)]));
+        let indexes = indexes.chain(node.map(|node| vec![self.by_node.get(node)]));
+        match indexes
+            .min_by_key(|lists: &Vec<_>| lists.iter().map(ExactSizeIterator::len).sum::<usize>())
+        {
+            Some(lists) => lists.into_iter().flatten().filter_map(|key| self.get(key)).collect(),
+            None => self.iter().collect(),
         }
     }
 }

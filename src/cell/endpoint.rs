@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::update::{non_empty, uid_or_key};
+use super::update::non_empty;
 use crate::Key;
 use crate::api::{
     DeliveryMode, Distribution, EndpointSpec, HealthCheck, Name, Object, Port, Protocol,
@@ -46,7 +46,7 @@ impl Endpoint {
         Ok(Self {
             key: key.clone(),
             deleting: metadata.is_deleting(),
-            uid: uid_or_key(metadata.uid, key),
+            uid: metadata.uid_or(key),
             address: spec.address.0,
             protocol: spec.protocol,
             port: spec.port,

@@ -19,7 +19,7 @@ pub use attachments::Attachments;
 pub use bgp::{Router, Vrf};
 pub use endpoint::{Endpoint, Source};
 pub use policy::{AUTHORIZATION_WINDOW, Policies, Policy, Vpc};
-pub use pools::{PRODUCERS_PER_NODE, Pool};
+pub use pools::Pool;
 pub use report::{Report, ReportEntry, Reports};
 pub use update::Update;
 
@@ -29,6 +29,17 @@ use crate::index::Edit;
 use pools::Pools;
 
 pub const DEFAULT_BGP_NAMESPACE: &str = "galactic-system";
+
+/// How a path crosses from one node to another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Over the platform's fabric, with SIDs from its BGP objects
+    #[default]
+    Srv6,
+    /// Through a tunnel between the Nodes' InternalIPs
+    Vxlan,
+}
 
 /// Something whose meaning changes at a known time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +54,9 @@ pub enum Boundary {
 #[derive(Default)]
 pub struct Cell {
     bgp_namespace: Name,
+    transport: Transport,
+    /// Reports age only up to this time, for when no news of them can arrive.
+    health_horizon: Option<Timestamp>,
     attachments: Attachments,
     policies: Policies,
     endpoints: HashMap<Key, Endpoint>,
@@ -60,8 +74,12 @@ pub struct Cell {
 
 /// Changes. Each returns the object that it replaced.
 impl Cell {
-    pub fn new(bgp_namespace: &str) -> Self {
-        Self { bgp_namespace: bgp_namespace.into(), ..Self::default() }
+    pub fn new(bgp_namespace: &str, transport: Transport) -> Self {
+        Self { bgp_namespace: bgp_namespace.into(), transport, ..Self::default() }
+    }
+
+    pub fn set_health_horizon(&mut self, horizon: Timestamp) {
+        self.health_horizon = Some(horizon);
     }
 
     pub fn apply(&mut self, update: Update) {
@@ -83,10 +101,10 @@ impl Cell {
 
     pub fn set_attachment(&mut self, key: &Key, new: Option<Attachment>) -> Option<Attachment> {
         let old = self.attachments.set(key, new);
-        if let Some(old) = old.as_ref().and_then(Attachment::ready) {
+        if let Some(old) = &old {
             self.pools.edit_producer(Edit::Remove, old);
         }
-        if let Some(new) = self.attachments.ready(key) {
+        if let Some(new) = self.attachments.get(key) {
             self.pools.edit_producer(Edit::Add, new);
         }
         old
@@ -159,6 +177,15 @@ impl Cell {
 
 /// Queries.
 impl Cell {
+    pub fn transport(&self) -> Transport {
+        self.transport
+    }
+
+    /// The time that reports are judged at.
+    pub fn health_time(&self, now: Timestamp) -> Timestamp {
+        self.health_horizon.map_or(now, |horizon| horizon.min(now))
+    }
+
     pub fn attachments(&self) -> &Attachments {
         &self.attachments
     }
@@ -204,6 +231,15 @@ impl Cell {
         self.pools.get(endpoint.source.as_ref().ok()?)
     }
 
+    pub fn pool_of(&self, source: &Source) -> Option<&Pool> {
+        self.pools.get(source)
+    }
+
+    /// The ways of naming producers that would take in the attachment.
+    pub fn sources_matching(&self, attachment: &Attachment) -> impl Iterator<Item = Source> {
+        self.pools.matching(attachment)
+    }
+
     /// The pools that select or name the attachment, ready or not.
     pub fn pools_matching(&self, attachment: &Attachment) -> Vec<&Pool> {
         self.pools.matching(attachment).filter_map(|source| self.pools.get(&source)).collect()
@@ -229,12 +265,20 @@ impl Cell {
     }
 
     pub fn consumers<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = Ready<'a>> {
-        let candidates = match (&policy.vpc, &policy.selector) {
-            (_, Err(_)) => Vec::new(),
-            (Some(pin), _) => self.attachments.ready_in(&pin.key).collect(),
-            (None, Ok(selector)) => self.attachments.ready_matching(selector),
-        };
-        candidates.into_iter().filter(move |&consumer| self.selects(policy, consumer))
+        self.consumers_on(policy, None)
+    }
+
+    /// On one node, or with `None` on all.
+    pub fn consumers_on<'a>(
+        &'a self,
+        policy: &'a Policy,
+        node: Option<&'a str>,
+    ) -> impl Iterator<Item = Ready<'a>> {
+        let vpc = policy.vpc.as_ref().map(|pin| &pin.key);
+        let candidates =
+            policy.selector.iter().flat_map(move |it| self.attachments.candidates(it, vpc, node));
+        let here = candidates.filter(move |it| node.is_none_or(|node| it.node == node));
+        here.filter_map(Attachment::ready).filter(move |&consumer| self.selects(policy, consumer))
     }
 
     /// The boundaries later than `time`, soonest first.

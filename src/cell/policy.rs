@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Attachment;
-use super::update::{non_empty, uid_or_key};
+use super::update::non_empty;
 use crate::Key;
 use crate::api::{Name, Object, PolicySpec, Protocol, VpcSpec, VpcStatus};
 use crate::clock::Shift;
@@ -41,7 +41,7 @@ impl Policy {
     pub fn trim(key: &Key, Object { metadata, spec, .. }: Object<PolicySpec>) -> Option<Self> {
         (!metadata.is_deleting()).then(|| Self {
             key: key.clone(),
-            uid: uid_or_key(metadata.uid, key),
+            uid: metadata.uid_or(key),
             generation: metadata.generation,
             endpoint: key.sibling(&spec.service_ref.name),
             selector: spec.attachment_selector.try_into(),
@@ -87,7 +87,7 @@ impl Vpc {
     ) -> Self {
         Self {
             deleting: metadata.is_deleting(),
-            uid: uid_or_key(metadata.uid, key),
+            uid: metadata.uid_or(key),
             identity: status.and_then(|status| status.vpc).unwrap_or_default().into(),
         }
     }

@@ -15,8 +15,11 @@ pub const PRODUCERS_PER_NODE: usize = 16;
 #[derive(Debug, Default)]
 pub struct Pool {
     endpoints: BTreeSet<Key>,
+    /// The ready ones.
     members: BTreeSet<Key>,
     by_node: Index<Name, Key>,
+    /// They get no new flows, but keep those that they have.
+    unready: BTreeSet<Key>,
 }
 
 impl Pool {
@@ -26,6 +29,21 @@ impl Pool {
 
     pub fn first(&self) -> Option<&Key> {
         self.members.first()
+    }
+
+    /// Every attachment that belongs, ready or not and however many share a node.
+    pub fn belonging(&self) -> impl Iterator<Item = &Key> {
+        self.members.iter().chain(&self.unready)
+    }
+
+    /// The same on one node.
+    pub fn belonging_on<'a>(
+        &'a self,
+        node: &'a str,
+        all: &'a Attachments,
+    ) -> impl Iterator<Item = &'a Attachment> {
+        let keys = self.by_node.get(node).chain(&self.unready);
+        keys.filter_map(|key| all.get(key)).filter(move |member| member.node == node)
     }
 
     /// The producers on one node, in order.
@@ -43,7 +61,10 @@ impl Pool {
         self.on(&member.node).filter(|&other| *other < member.key).count() < PRODUCERS_PER_NODE
     }
 
-    fn edit(&mut self, edit: Edit, member: Ready<'_>) {
+    fn edit(&mut self, edit: Edit, member: &Attachment) {
+        if member.ready().is_none() {
+            return edit.apply(&mut self.unready, &member.key);
+        }
         edit.apply(&mut self.members, &member.key);
         self.by_node.edit(edit, &member.node, &member.key);
     }
@@ -67,8 +88,8 @@ impl Pools {
         selecting.chain([Source::Named(attachment.key.clone())])
     }
 
-    pub fn edit_producer(&mut self, edit: Edit, attachment: Ready<'_>) {
-        for source in self.matching(&attachment).collect::<Vec<_>>() {
+    pub fn edit_producer(&mut self, edit: Edit, attachment: &Attachment) {
+        for source in self.matching(attachment).collect::<Vec<_>>() {
             if let Some(pool) = self.all.get_mut(&source) {
                 pool.edit(edit, attachment);
             }
@@ -96,10 +117,12 @@ impl Pools {
     fn join(&mut self, endpoint: &Key, source: Source, attachments: &Attachments) {
         let pool = self.all.entry(source).or_insert_with_key(|source| {
             let members = match source {
-                Source::Named(key) => attachments.ready(key).into_iter().collect(),
+                Source::Named(key) => attachments.get(key).into_iter().collect(),
                 Source::Selected(selector) => {
                     self.by_selector.edit(Edit::Add, selector, source);
-                    attachments.ready_matching(selector)
+                    let mut matching = attachments.candidates(selector, None, None);
+                    matching.retain(|it| selector.matches(&it.labels));
+                    matching
                 }
             };
             let mut pool = Pool::default();

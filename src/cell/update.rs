@@ -44,11 +44,6 @@ impl Update {
     }
 }
 
-/// Objects in hand-written files have no UID, and go by `namespace/name` instead.
-pub(super) fn uid_or_key(uid: Name, key: &Key) -> Name {
-    if uid.is_empty() { key.to_string().into() } else { uid }
-}
-
 pub(super) fn non_empty(text: Option<String>) -> Option<Name> {
     text.filter(|text| !text.is_empty()).map(Name::from)
 }

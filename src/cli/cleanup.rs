@@ -2,8 +2,19 @@
 
 use std::path::PathBuf;
 
+use std::time::Duration;
+
+use anyhow::Context;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use tokio::time::{sleep, timeout};
+
 use super::Exit;
-use super::options::DEFAULT_PIN_DIR;
+use super::options::{Cluster, DEFAULT_PIN_DIR};
+use super::output::print;
+use crate::Key;
+use crate::watch::Failure;
+
+const ROLLOUT: Duration = Duration::from_mins(3);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,18 +24,53 @@ pub struct Args {
     /// Afterwards, stay until told to stop, as a DaemonSet's container must
     #[arg(long)]
     stay: bool,
+    /// Instead, wait up to 3m for this DaemonSet to have cleaned every node, as the chart's uninstall does
+    #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with = "stay")]
+    await_daemonset: Option<Key>,
+}
+
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
+    let Some(key) = &args.await_daemonset else { return clean(args).await };
+    let sets = kube::Api::<DaemonSet>::namespaced(cluster.connect().await?, key.namespace());
+    let rollout = async {
+        loop {
+            match sets.get_opt(key.name()).await.map_err(Failure::from) {
+                Ok(Some(set)) if has_rolled_out(&set) => return Ok(()),
+                Err(failure @ Failure::Forbidden(_)) => return Err(failure),
+                _ => sleep(Duration::from_millis(500)).await,
+            }
+        }
+    };
+    match timeout(ROLLOUT, rollout).await {
+        Ok(result) => result
+            .with_context(|| format!("cannot read DaemonSet {key}"))
+            .and_then(|()| print("Every node is clean.\n"))
+            .map(|()| Exit::Yes),
+        Err(_) => print(&format!(
+            "DaemonSet {key} is not ready on every node, so some may not be clean.\n"
+        ))
+        .map(|()| Exit::No),
+    }
+}
+
+fn has_rolled_out(set: &DaemonSet) -> bool {
+    set.status.as_ref().is_some_and(|it| {
+        let counts = [it.number_ready, it.updated_number_scheduled.unwrap_or_default()];
+        it.observed_generation >= set.metadata.generation
+            && counts == [it.desired_number_scheduled; 2]
+    })
 }
 
 #[cfg(target_os = "linux")]
-pub async fn run(args: Args) -> anyhow::Result<Exit> {
-    use anyhow::Context;
-
+async fn clean(args: Args) -> anyhow::Result<Exit> {
     let pins = crate::dataplane::kernel::Pins::lock(&args.pin_dir)?;
     let routes = crate::health::connect::remove_routes().await;
+    let tunnel = crate::dataplane::kernel::tunnel::remove_device();
     let links =
         pins.remove_all().with_context(|| format!("cannot clear {}", args.pin_dir.display()))?;
     routes.context("cannot remove the health probes' routes")?;
-    super::output::print(&format!("Nothing is left on this node. Interfaces unhooked: {links}\n"))?;
+    tunnel.context("cannot remove the tunnel's device")?;
+    print(&format!("Nothing is left on this node. Interfaces unhooked: {links}\n"))?;
     if args.stay {
         crate::server::termination().await?;
     }
@@ -32,6 +78,6 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub async fn run(_: Args) -> anyhow::Result<Exit> {
+async fn clean(_: Args) -> anyhow::Result<Exit> {
     anyhow::bail!("the dataplane exists only on Linux; run this on the node")
 }

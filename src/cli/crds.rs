@@ -1,11 +1,10 @@
 //! `serviceroute crds`
 
 use itertools::Itertools;
-use strum::IntoEnumIterator;
 
 use super::Exit;
 use super::output::print;
-use crate::api::Kind;
+use crate::source::Kind;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,7 +14,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Exit> {
-    let crds = Kind::iter().filter(|kind| kind.is_owned() != args.platform).map(Kind::crd);
+    let crds = Kind::all().filter(|kind| kind.is_owned() != args.platform).filter_map(Kind::crd);
     let documents: Vec<String> = crds.map(|crd| serde_saphyr::to_string(&crd)).try_collect()?;
     print(&documents.join("---\n")).map(|()| Exit::Yes)
 }

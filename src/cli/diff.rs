@@ -6,8 +6,12 @@ use itertools::{EitherOrBoth, Itertools, chain};
 
 use super::Exit;
 use super::options::{Cluster, Input, namespace};
-use super::output::{BAD, DOUBTFUL, GOOD, ROUTE_COLUMNS, Table, print_tables, route_cells};
-use crate::{Key, Plan, PlannedRoute, PolicyPlan};
+use super::output::{
+    BAD, DOUBTFUL, GOOD, POD_ROUTE_COLUMNS, ROUTE_COLUMNS, Table, cut_short, pod_route_cells,
+    print_tables, route_cells,
+};
+use crate::source::{Kind, Workloads};
+use crate::{Key, Plan, PlannedRoute, PodRoute, PolicyPlan};
 
 #[derive(clap::Args)]
 #[command(mut_arg("files", |files| files.required(true)))]
@@ -20,12 +24,51 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
-    let (live, namespace) = args.input.load_cluster(cluster, args.namespace.as_deref()).await?;
-    let manifests = args.input.load_files(&namespace)?;
-    let now = args.input.now();
-    let tables = compare(&live.plan(now), &live.after_applying(&manifests)?.plan(now));
+    let client = cluster.connect().await?;
+    let manifests =
+        args.input.load_files(args.namespace.as_deref().unwrap_or(client.default_namespace()))?;
+    let granting = [(Kind::ROUTE, Workloads::Pods), (Kind::POLICY, Workloads::Attachments)];
+    let wanted: Vec<_> =
+        granting.into_iter().filter(|(kind, _)| manifests.has(*kind)).map(|(_, it)| it).collect();
+    let (live, now) = (args.input.load_cluster(&client, &wanted).await?, args.input.now());
+    let (before, after) = (live.plan(now), live.after_applying(&manifests)?.plan(now));
+    let tables = chain!(compare_pods(&before, &after), compare(&before, &after)).collect_vec();
     print_tables(&tables, "No verdict or route would change.")?;
     Ok(if tables.iter().all(Table::is_empty) { Exit::Yes } else { Exit::No })
+}
+
+fn compare_pods(before: &Plan, after: &Plan) -> [Table; 3] {
+    let mut verdicts = Table::new(&["ROUTE", "NOW", "AFTER", "MESSAGE"]);
+    let mut routes = Table::new(&[&[""], &POD_ROUTE_COLUMNS[..], &["UNTIL"]].concat());
+    let mut warnings = Vec::new();
+    let pairs = before
+        .cluster_service_routes
+        .iter()
+        .merge_join_by(&after.cluster_service_routes, |old, new| old.route.cmp(&new.route));
+    for (old, new) in pairs.filter_map(|pair| Some((pair.clone().left(), pair.right()?))) {
+        if old.is_none_or(|old| old.reason != new.reason) {
+            let was = old.map_or("(absent)".into(), |old| old.reason.to_string());
+            verdicts.row(
+                if new.accepted { GOOD } else { BAD },
+                [&new.route, &was, &new.reason, &new.message],
+            );
+        }
+        let place = |it: &PodRoute| (it.consumer.clone(), it.target());
+        let cells = |it: &PodRoute| (pod_route_cells(&new.route, it).into(), it.valid_until);
+        compare_routes(old.map_or(&[], |old| &old.routes), &new.routes, place, cells, &mut routes);
+        let known: HashSet<_> =
+            old.iter().flat_map(|old| &old.unserved).map(|it| (&it.consumer, &it.dials)).collect();
+        let refused = new.unserved.iter().filter(|it| !known.contains(&(&it.consumer, &it.dials)));
+        warnings.extend(refused.map(|it| {
+            format!(
+                "warning: {} would refuse {} at {}: {}",
+                new.route, it.consumer, it.dials, it.message
+            )
+        }));
+    }
+    let mut lines = Table::new(&[]);
+    cut_short(warnings).for_each(|warning| lines.row(DOUBTFUL, [&warning]));
+    [verdicts, routes, lines]
 }
 
 fn compare(before: &Plan, after: &Plan) -> [Table; 3] {
@@ -47,21 +90,30 @@ fn compare(before: &Plan, after: &Plan) -> [Table; 3] {
             verdicts
                 .row(if new.accepted { GOOD } else { BAD }, [key, &was, &new.reason, &new.message]);
         }
-        compare_routes(key, old.map_or(&[], |old| &old.routes), &new.routes, &mut routes);
+        let place = |it: &PlannedRoute| (it.consumer.clone(), it.kind);
+        let cells = |it: &PlannedRoute| (route_cells(key, it).into(), it.valid_until);
+        compare_routes(old.map_or(&[], |old| &old.routes), &new.routes, place, cells, &mut routes);
         warn(old, new, &mut warnings);
     }
     [verdicts, routes, warnings]
 }
 
-fn compare_routes(policy: &Key, old: &[PlannedRoute], new: &[PlannedRoute], table: &mut Table) {
-    let mut row = |style, sign: &str, it: &PlannedRoute| {
-        let until = it.valid_until.map_or("-".into(), |time| time.to_string());
-        table.row_of(style, chain!([sign.into()], route_cells(policy, it), [until]));
+/// Both lists are sorted by `place`. `cells` gives a route's row and its deadline.
+fn compare_routes<R: PartialEq, P: Ord>(
+    old: &[R],
+    new: &[R],
+    place: impl Fn(&R) -> P,
+    cells: impl Fn(&R) -> (Vec<String>, Option<jiff::Timestamp>),
+    table: &mut Table,
+) {
+    let mut row = |style, sign: &str, route: &R| {
+        let (cells, until) = cells(route);
+        table.row_of(
+            style,
+            chain!([sign.into()], cells, [until.map_or("-".into(), |time| time.to_string())]),
+        );
     };
-    for pair in old
-        .iter()
-        .merge_join_by(new, |old, new| (&old.consumer, old.kind).cmp(&(&new.consumer, new.kind)))
-    {
+    for pair in old.iter().merge_join_by(new, |old, new| place(old).cmp(&place(new))) {
         if matches!(pair, EitherOrBoth::Both(old, new) if old == new) {
             continue;
         }
@@ -76,8 +128,8 @@ fn warn(old: Option<&PolicyPlan>, new: &PolicyPlan, warnings: &mut Table) {
     let rivals = new
         .conflicts_with
         .iter()
-        .filter(|rival| old.is_none_or(|old| !old.conflicts_with.contains(rival)))
-        .join(", ");
+        .filter(|rival| old.is_none_or(|old| old.conflicts_with.binary_search(rival).is_err()));
+    let rivals = cut_short(rivals.map(Key::to_string).collect()).join(", ");
     if !rivals.is_empty() {
         warnings.row(
             DOUBTFUL,

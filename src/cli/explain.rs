@@ -5,31 +5,49 @@ use std::net::IpAddr;
 use anyhow::Context;
 use itertools::Itertools;
 
-use super::Exit;
-use super::options::{Cluster, Input, ip_address, namespace, qualify};
-use super::output::{BAD, GOOD, HEADING, Table, dials, print_tables, producers};
-use crate::PlannedRoute;
+use super::options::{Cluster, Input, ip_address, namespace, qualify, strip_kind};
+use super::output::{BAD, GOOD, HEADING, PLAIN, Table, cut_short, dials, print_tables, producers};
+use super::{Exit, explain_pod};
 use crate::cell::{Attachment, Cell, Policy};
 use crate::plan::Planner;
+use crate::source::Workloads;
+use crate::{Key, PlannedRoute};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The VPCAttachment
-    #[arg(value_name = "NAMESPACE/ATTACHMENT")]
-    attachment: String,
-    /// Consider only the policies for this address
+    /// A Pod, or a VPCAttachment
+    #[arg(value_name = "pod/NAME|NAMESPACE/ATTACHMENT")]
+    workload: String,
+    /// Consider only the routes and policies for this address
     #[arg(long, value_name = "ADDRESS", value_parser = ip_address)]
     to: Option<IpAddr>,
     #[command(flatten)]
     input: Input,
-    /// The namespace of a bare attachment name, and of objects in files that name none
+    /// The namespace of a pod or a bare attachment name, and of objects in files that name none
     #[arg(short, long, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
-    let (snapshot, namespace) = args.input.load(cluster, args.namespace.as_deref()).await?;
-    let (cell, key) = (snapshot.cell(), qualify(&args.attachment, &namespace)?);
+    let pod = strip_kind(&args.workload, &["pod"]);
+    let source = if pod.is_some() { Workloads::Pods } else { Workloads::Attachments };
+    let (snapshot, namespace) =
+        args.input.load(cluster, args.namespace.as_deref(), &[source]).await?;
+    let cells = snapshot.cells();
+    // A namespace may be called `pod` too.
+    let is_attachment = args
+        .workload
+        .parse::<Key>()
+        .is_ok_and(|key| cells.platform.attachments().get(&key).is_some());
+    if let Some(name) = pod.filter(|_| !is_attachment) {
+        return explain_pod::run(
+            &cells.pods,
+            &qualify(name, &namespace)?,
+            args.to,
+            args.input.now(),
+        );
+    }
+    let (cell, key) = (cells.platform, qualify(&args.workload, &namespace)?);
     let attachment = cell.attachments().get(&key);
     let attachment = attachment.with_context(|| {
         format!("there is no VPCAttachment {key}; `kubectl get vpcattachments -A` lists them")
@@ -63,7 +81,25 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
         );
     }
     let answer = if routes.is_empty() { Exit::No } else { Exit::Yes };
-    print_tables(&[summary, routes, misses], "").map(|()| answer)
+    print_tables(&[summary, routes, misses, reached_by(&planner, attachment)], "").map(|()| answer)
+}
+
+/// Who may reach the attachment as a producer.
+fn reached_by(planner: &Planner<'_>, producer: &Attachment) -> Table {
+    let (cell, mut table) = (planner.cell, Table::new(&["REACHED THROUGH", "BY"]));
+    let endpoints = cell.pools_matching(producer).into_iter().flat_map(|pool| pool.endpoints());
+    let policies = endpoints.flat_map(|endpoint| cell.policies().of_endpoint(endpoint)).sorted();
+    for policy in policies.filter_map(|key| cell.policies().get(key)) {
+        let paths = planner.outcome(policy).routes.into_iter().map(|route| route.path);
+        let leading_here =
+            paths.filter(|path| path.producers.iter().any(|it| it.peer.key == producer.key));
+        let consumers =
+            leading_here.map(|path| path.consumer.key.to_string()).dedup().collect_vec();
+        if !consumers.is_empty() {
+            table.row(PLAIN, [&policy.key, &cut_short(consumers).join(", ")]);
+        }
+    }
+    table
 }
 
 /// Another tenant's pinned policies could never apply, and there may be thousands of them.

@@ -10,7 +10,8 @@ use crate::{Key, Plan};
 #[derive(Default)]
 struct Diagram<'a> {
     lines: Vec<String>,
-    attachments: HashMap<&'a Key, String>,
+    /// By kind and key.
+    shapes: HashMap<(&'static str, &'a Key), String>,
 }
 
 pub fn diagram(plan: &Plan) -> String {
@@ -37,14 +38,36 @@ pub fn diagram(plan: &Plan) -> String {
             diagram.lines.push(format!("{consumer} -. {} .-> {id}", unserved.reason));
         }
     }
+    for (number, plan) in plan.cluster_service_routes.iter().enumerate() {
+        let (id, class) = (format!("r{number}"), if plan.accepted { "" } else { ":::rejected" });
+        diagram.lines.push(format!(
+            "{id}{{{{\"{}<br>{}\"}}}}{class}",
+            escape(&plan.route),
+            plan.reason
+        ));
+        for route in &plan.routes {
+            let (pod, service) =
+                (diagram.shape("pod", &route.consumer), diagram.shape("service", &route.service));
+            diagram.lines.push(format!("{pod} -- \"{}\" --> {id}", escape(route.target())));
+            diagram.lines.push(format!("{id} --> {service}"));
+        }
+        for unserved in &plan.unserved {
+            let pod = diagram.shape("pod", &unserved.consumer);
+            diagram.lines.push(format!("{pod} -. {} .-> {id}", unserved.reason));
+        }
+    }
     let body = diagram.lines.iter().unique().map(|line| format!("    {line}\n")).join("");
     format!("flowchart LR\n{body}    classDef rejected stroke:#c00,stroke-width:2px\n")
 }
 
 impl<'a> Diagram<'a> {
     fn attachment(&mut self, key: &'a Key) -> String {
-        let next = format!("a{}", self.attachments.len());
-        let id = self.attachments.entry(key).or_insert_with(|| {
+        self.shape("attachment", key)
+    }
+
+    fn shape(&mut self, kind: &'static str, key: &'a Key) -> String {
+        let next = format!("a{}", self.shapes.len());
+        let id = self.shapes.entry((kind, key)).or_insert_with(|| {
             self.lines.push(format!("{next}[\"{}\"]", escape(key)));
             next
         });

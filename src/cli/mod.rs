@@ -1,17 +1,21 @@
 //! The command line. Each command has a file of its own.
 
+mod admin;
 mod cleanup;
 mod crds;
 mod diff;
 mod explain;
+mod explain_pod;
 mod lookup;
 mod lookup_server;
 mod mermaid;
+mod observe;
 mod options;
 mod output;
 mod plan;
 mod routes;
 mod run;
+mod status;
 mod wait;
 
 use std::io::{self, IsTerminal};
@@ -23,7 +27,7 @@ use tracing_subscriber::EnvFilter;
 
 use output::{BAD, print};
 
-/// Private routes from workloads in isolated VPCs to shared services
+/// Private routes from isolated workloads to shared services
 #[derive(Parser)]
 #[command(
     name = "serviceroute",
@@ -43,15 +47,19 @@ enum Command {
     Run(run::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
-    /// Show every policy's verdict and routes, from files or from the cluster
+    /// Show whether every agent, tunnel and route is in order
+    Status(status::Args),
+    /// Stream flows as they open and packets as they drop
+    Observe(observe::Args),
+    /// Show every verdict and route, from files or from the cluster
     Plan(plan::Args),
     /// Show what applying files to the cluster would do to routes and verdicts
     Diff(diff::Args),
-    /// Show an attachment's routes, and why it lacks others
+    /// Show a pod's or an attachment's routes, why it lacks others, and who may reach it
     Explain(explain::Args),
-    /// Wait until every node that a policy needs has acknowledged its routes
+    /// Wait until a route or a policy is in force on every node, or gone from every node
     Wait(wait::Args),
-    /// Show the routes of this node's agent, with packet counts
+    /// Show the routes of one node's agent, with packet counts
     Routes(routes::Args),
     /// Remove everything that the agent left on this node
     Cleanup(cleanup::Args),
@@ -121,8 +129,10 @@ async fn dispatch(Cli { command, cluster }: Cli) -> anyhow::Result<Exit> {
         Command::Diff(args) => diff::run(args, &cluster).await,
         Command::Explain(args) => explain::run(args, &cluster).await,
         Command::Wait(args) => wait::run(args, &cluster).await,
-        Command::Routes(args) => routes::run(args).await,
-        Command::Cleanup(args) => cleanup::run(args).await,
+        Command::Routes(args) => routes::run(args, &cluster).await,
+        Command::Status(args) => status::run(args, &cluster).await,
+        Command::Observe(args) => observe::run(args, &cluster).await,
+        Command::Cleanup(args) => cleanup::run(args, &cluster).await,
         Command::Lookup(args) => lookup::run(args, &cluster).await,
         Command::LookupServer(args) => lookup_server::run(args, &cluster).await,
         Command::Completions { shell } => {

@@ -11,8 +11,9 @@ use kube::{Client, Config};
 use crate::api::Time;
 use crate::cell::DEFAULT_BGP_NAMESPACE;
 use crate::clock::YEAR;
-use crate::key::is_namespace;
-use crate::{Key, Snapshot};
+use crate::key::{is_namespace, is_subdomain};
+use crate::source::Workloads;
+use crate::{Key, Snapshot, Transport, lease};
 
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/serviceroute";
 pub const DEFAULT_ADMIN_ADDR: &str = "127.0.0.1:9181";
@@ -54,10 +55,26 @@ impl Cluster {
 }
 
 #[derive(clap::Args)]
-pub struct Bgp {
+pub struct AgentNamespace {
+    /// The namespace of the agents, their Leases and the tunnel's Secret
+    #[arg(long, env = "SERVICEROUTE_AGENT_NAMESPACE", default_value = lease::DEFAULT_NAMESPACE, value_name = "NAME", value_parser = namespace)]
+    pub agent_namespace: String,
+}
+
+#[derive(clap::Args)]
+pub struct Fabric {
+    /// How ServiceRoutePolicies' paths cross between nodes
+    #[arg(long, env = "SERVICEROUTE_TRANSPORT", default_value = "srv6")]
+    pub transport: Transport,
     /// The namespace of the BGPRouters and BGPVRFInstances
     #[arg(long, env = "SERVICEROUTE_BGP_NAMESPACE", default_value = DEFAULT_BGP_NAMESPACE, value_name = "NAME", value_parser = namespace)]
     pub bgp_namespace: String,
+}
+
+impl Fabric {
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new().with_bgp_namespace(&self.bgp_namespace).with_transport(self.transport)
+    }
 }
 
 /// Where a plan's objects and time come from.
@@ -70,7 +87,7 @@ pub struct Input {
     #[arg(long, value_name = "TIME", value_parser = |text: &str| Time::try_from(text.to_owned()))]
     now: Option<Time>,
     #[command(flatten)]
-    bgp: Bgp,
+    fabric: Fabric,
 }
 
 impl Input {
@@ -84,9 +101,12 @@ impl Input {
         &self,
         cluster: &Cluster,
         namespace: Option<&str>,
+        required: &[Workloads],
     ) -> anyhow::Result<(Snapshot, String)> {
         if self.files.is_empty() {
-            return self.load_cluster(cluster, namespace).await;
+            let client = cluster.connect().await?;
+            let namespace = namespace.unwrap_or(client.default_namespace());
+            return Ok((self.load_cluster(&client, required).await?, namespace.into()));
         }
         let namespace = namespace.unwrap_or("default");
         Ok((self.load_files(namespace)?, namespace.into()))
@@ -94,19 +114,15 @@ impl Input {
 
     pub async fn load_cluster(
         &self,
-        cluster: &Cluster,
-        namespace: Option<&str>,
-    ) -> anyhow::Result<(Snapshot, String)> {
-        let client = cluster.connect().await?;
-        let mut snapshot = Snapshot::new().with_bgp_namespace(&self.bgp.bgp_namespace);
-        snapshot.add_cluster(&client).await?;
-        Ok((snapshot, namespace.unwrap_or(client.default_namespace()).into()))
+        client: &Client,
+        required: &[Workloads],
+    ) -> anyhow::Result<Snapshot> {
+        let mut snapshot = self.fabric.snapshot();
+        snapshot.add_cluster(client, required).await.map(|()| snapshot)
     }
 
     pub fn load_files(&self, namespace: &str) -> anyhow::Result<Snapshot> {
-        let mut snapshot = Snapshot::new()
-            .with_bgp_namespace(&self.bgp.bgp_namespace)
-            .with_default_namespace(namespace);
+        let mut snapshot = self.fabric.snapshot().with_default_namespace(namespace);
         for path in &self.files {
             if path == Path::new("-") {
                 snapshot.add_manifests("standard input", std::io::stdin())?;
@@ -122,6 +138,20 @@ impl Input {
 pub fn qualify(name: &str, namespace: &str) -> anyhow::Result<Key> {
     let qualified = if name.contains('/') { name.into() } else { format!("{namespace}/{name}") };
     qualified.parse().with_context(|| format!("{name:?}"))
+}
+
+/// The name in `KIND/NAME`, if the kind is one of these, in the singular or the plural.
+pub fn strip_kind<'a>(text: &'a str, kinds: &[&str]) -> Option<&'a str> {
+    let (kind, name) = text.split_once('/')?;
+    let kind = kind.to_ascii_lowercase();
+    let kind = kind.trim_end_matches(".serviceroute.dev");
+    kinds.contains(&kind.strip_suffix('s').unwrap_or(kind)).then_some(name)
+}
+
+pub fn node_name(text: &str) -> Result<String, &'static str> {
+    is_subdomain(text)
+        .then(|| text.into())
+        .ok_or("expected a node name in lower-case letters, digits, '-' and '.'")
 }
 
 pub fn namespace(text: &str) -> Result<String, &'static str> {

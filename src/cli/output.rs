@@ -2,12 +2,12 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{ErrorKind, Write as _};
-use std::net::SocketAddr;
 
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
-use crate::{Key, PlannedRoute};
+use crate::route::Target;
+use crate::{Key, PlannedRoute, PodRoute};
 
 pub const PLAIN: Style = Style::new();
 pub const HEADING: Style = Style::new().bold();
@@ -32,6 +32,13 @@ pub fn as_text(text: &str) -> String {
     text.chars()
         .map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() })
         .collect()
+}
+
+/// The first few of a list, and then how many more there are.
+pub fn cut_short(items: Vec<String>) -> impl Iterator<Item = String> {
+    const SHOWN: usize = 20;
+    let more = (items.len() > SHOWN).then(|| format!("and {} more", items.len() - SHOWN));
+    items.into_iter().take(SHOWN).chain(more)
 }
 
 pub struct Table(Vec<(Style, Vec<String>)>);
@@ -65,8 +72,11 @@ impl Table {
         let widths: Vec<usize> = (0..).map_while(width).collect();
         let mut text = String::new();
         for (style, row) in self.0.iter().filter(|(_, row)| !row.is_empty()) {
-            let line =
-                row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).join("   ");
+            // `format!` pads to no more than 65,535.
+            let pad = |(cell, width): (&String, &usize)| {
+                cell.clone() + &" ".repeat(width - cell.chars().count())
+            };
+            let line = row.iter().zip(&widths).map(pad).join("   ");
             let _ = writeln!(text, "{style}{}{style:#}", line.trim_end());
         }
         text
@@ -89,7 +99,29 @@ pub fn route_cells(policy: &Key, it: &PlannedRoute) -> [String; ROUTE_COLUMNS.le
 }
 
 pub fn dials(route: &PlannedRoute) -> String {
-    format!("{}/{}", SocketAddr::new(route.frontend, route.port), route.protocol)
+    Target { address: route.frontend, protocol: route.protocol, port: route.port }.to_string()
+}
+
+pub const POD_ROUTE_COLUMNS: [&str; 6] = ["ROUTE", "NODE", "POD", "DIALS", "SERVICE", "PRODUCERS"];
+
+pub fn pod_route_cells(route: &str, it: &PodRoute) -> [String; POD_ROUTE_COLUMNS.len()] {
+    let cells: [&dyn Display; _] = [
+        &route,
+        &it.node,
+        &it.consumer,
+        &it.target(),
+        &it.service,
+        &spread(it.producers, it.local_producers),
+    ];
+    cells.map(ToString::to_string)
+}
+
+pub fn spread(producers: usize, local: usize) -> String {
+    match (local, producers - local.min(producers)) {
+        (_, 0) => format!("{local} local"),
+        (0, remote) => format!("{remote} remote"),
+        (_, remote) => format!("{local} local, {remote} remote"),
+    }
 }
 
 pub fn producers(route: &PlannedRoute) -> String {

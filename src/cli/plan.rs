@@ -1,24 +1,32 @@
 //! `serviceroute plan`
 
-use super::options::{Cluster, Input, namespace};
+use itertools::Itertools;
+
+use super::options::{Cluster, Input, ip_address, namespace, qualify};
 use super::output::{
-    BAD, DOUBTFUL, GOOD, PLAIN, ROUTE_COLUMNS, Table, print, print_json, print_tables, route_cells,
+    BAD, DOUBTFUL, GOOD, PLAIN, POD_ROUTE_COLUMNS, ROUTE_COLUMNS, Table, as_text, cut_short,
+    pod_route_cells, print, print_json, print_tables, route_cells,
 };
 use super::{Exit, mermaid};
-use crate::Plan;
-use crate::cell::Cell;
-use crate::plan::Planner;
+use crate::source::Cells;
+use crate::{Key, Plan};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     input: Input,
-    /// Show only this namespace's policies; also the namespace of objects in files that name none
+    /// Show only this namespace's policies and pods; also the namespace of objects in files that name none
     #[arg(short, long, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
     /// Show only this node's routes and unserved consumers
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
+    /// Show only what leads to this Service or ServiceEndpoint, or to an endpoint with this address
+    #[arg(long, value_name = "NAMESPACE/NAME|ADDRESS")]
+    service: Option<String>,
+    /// Exit 1 if anything shown is rejected, or leaves a consumer unserved
+    #[arg(long)]
+    strict: bool,
     /// The form of the output
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
     output: Format,
@@ -33,33 +41,114 @@ enum Format {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
-    let cell = args.input.load(cluster, args.namespace.as_deref()).await?.0.cell();
-    let mut plan = Planner::new(&cell, args.input.now()).document();
+    let (snapshot, home) = args.input.load(cluster, args.namespace.as_deref(), &[]).await?;
+    let cells = snapshot.cells();
+    let mut plan = cells.plan(args.input.now());
     if let Some(namespace) = &args.namespace {
         plan.policies.retain(|policy| policy.policy.namespace() == namespace);
+        keep_pods(&mut plan, |pod, _| pod.namespace() == namespace);
     }
     if let Some(node) = &args.node {
-        cut_to_node(&mut plan, &cell, node);
+        cut_to_node(&mut plan, &cells, node);
+    }
+    if let Some(service) = &args.service {
+        cut_to_service(&mut plan, &cells, service, &home)?;
     }
     match args.output {
-        Format::Table => print_tables(&tables(&plan), "No policies."),
+        Format::Table => print_tables(&tables(&plan), "No policies or routes."),
         Format::Json => print_json(&plan),
         Format::Yaml => print(&serde_saphyr::to_string(&plan)?),
         Format::Mermaid => print(&mermaid::diagram(&plan)),
     }?;
-    Ok(Exit::Yes)
+    let faults = if args.strict { faults(&plan) } else { Vec::new() };
+    let answer = if faults.is_empty() { Exit::Yes } else { Exit::No };
+    cut_short(faults).for_each(|fault| anstream::eprintln!("{BAD}{}{BAD:#}", as_text(&fault)));
+    Ok(answer)
 }
 
-fn cut_to_node(plan: &mut Plan, cell: &Cell, node: &str) {
+/// A line for each policy or route that is rejected, or that leaves a consumer unserved.
+pub fn faults(plan: &Plan) -> Vec<String> {
+    let policies = plan.policies.iter().filter_map(|it| match it.unserved.first() {
+        _ if !it.accepted => {
+            Some(format!("policy {} is rejected: {}: {}", it.policy, it.reason, it.message))
+        }
+        first => first.map(|first| {
+            format!(
+                "policy {} leaves {} unserved, such as {}: {}",
+                it.policy,
+                it.unserved.len(),
+                first.consumer,
+                first.reason
+            )
+        }),
+    });
+    let routes = plan.cluster_service_routes.iter().filter_map(|it| {
+        // Where a pod will run decides what it gets.
+        let mut refused = it
+            .unserved
+            .iter()
+            .filter(|it| !it.node.is_empty())
+            .dedup_by(|a, b| a.consumer == b.consumer);
+        match refused.next() {
+            _ if !it.accepted => {
+                Some(format!("route {} is rejected: {}: {}", it.route, it.reason, it.message))
+            }
+            first => first.map(|first| {
+                format!(
+                    "route {} leaves {} unserved, such as {}: {}",
+                    it.route,
+                    refused.count() + 1,
+                    first.consumer,
+                    first.message
+                )
+            }),
+        }
+    });
+    routes.chain(policies).collect()
+}
+
+/// `is_wanted` is given each pod and its node.
+pub fn keep_pods(plan: &mut Plan, is_wanted: impl Fn(&Key, &str) -> bool) {
+    for route in &mut plan.cluster_service_routes {
+        route.routes.retain(|it| is_wanted(&it.consumer, &it.node));
+        route.unserved.retain(|it| is_wanted(&it.consumer, &it.node));
+    }
+}
+
+fn cut_to_service(plan: &mut Plan, cells: &Cells, text: &str, home: &str) -> anyhow::Result<()> {
+    let endpoint = |policy: &Key| cells.platform.policies().get(policy).map(|it| &it.endpoint);
+    if let Ok(address) = ip_address(text) {
+        plan.policies.retain(|it| {
+            endpoint(&it.policy)
+                .and_then(|key| cells.platform.endpoint(key))
+                .is_some_and(|it| it.address == address)
+        });
+        plan.cluster_service_routes.clear();
+        return Ok(());
+    }
+    let service = qualify(text, home)?;
+    plan.policies.retain(|it| endpoint(&it.policy) == Some(&service));
+    plan.cluster_service_routes.retain_mut(|it| {
+        let Some(route) = cells.pods.route(&Key::new("", &it.route)) else { return false };
+        it.routes.retain(|it| it.service == service);
+        it.unserved.retain(|it| route.service_for(it.consumer.namespace()) == service);
+        it.producers.retain(|it| it.service == service);
+        route.service_for(service.namespace()) == service
+    });
+    Ok(())
+}
+
+fn cut_to_node(plan: &mut Plan, cells: &Cells, node: &str) {
+    keep_pods(plan, |_, own| own == node);
     for policy in &mut plan.policies {
         policy.routes.retain(|route| route.node == node);
         policy.unserved.retain(|unserved| {
-            cell.attachments().get(&unserved.consumer).is_some_and(|it| it.node == node)
+            cells.platform.attachments().get(&unserved.consumer).is_some_and(|it| it.node == node)
         });
     }
 }
 
-fn tables(plan: &Plan) -> [Table; 3] {
+fn tables(plan: &Plan) -> [Table; 6] {
     let mut verdicts = Table::new(&["POLICY", "REASON", "ROUTES", "MESSAGE"]);
     let mut routes = Table::new(&ROUTE_COLUMNS);
     for policy in &plan.policies {
@@ -71,7 +160,27 @@ fn tables(plan: &Plan) -> [Table; 3] {
             routes.row_of(PLAIN, route_cells(&policy.policy, route));
         }
     }
-    [verdicts, routes, unserved(plan)]
+    let mut route_verdicts = Table::new(&["ROUTE", "REASON", "PODS", "MESSAGE"]);
+    let mut pod_routes = Table::new(&POD_ROUTE_COLUMNS);
+    for it in &plan.cluster_service_routes {
+        let pods = it.routes.iter().map(|route| &route.consumer).dedup().count();
+        route_verdicts
+            .row(if it.accepted { GOOD } else { BAD }, [&it.route, &it.reason, &pods, &it.message]);
+        it.routes
+            .iter()
+            .for_each(|route| pod_routes.row_of(PLAIN, pod_route_cells(&it.route, route)));
+    }
+    [route_verdicts, pod_routes, unserved_pods(plan), verdicts, routes, unserved(plan)]
+}
+
+pub fn unserved_pods(plan: &Plan) -> Table {
+    let mut table = Table::new(&["ROUTE", "UNSERVED POD", "DIALS", "REASON", "MESSAGE"]);
+    for route in &plan.cluster_service_routes {
+        for it in &route.unserved {
+            table.row(DOUBTFUL, [&route.route, &it.consumer, &it.dials, &it.reason, &it.message]);
+        }
+    }
+    table
 }
 
 pub fn unserved(plan: &Plan) -> Table {

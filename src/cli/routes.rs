@@ -1,32 +1,43 @@
 //! `serviceroute routes`
 
-use std::net::SocketAddr;
-use std::time::Duration;
-
-use anyhow::{Context, anyhow};
-use kube::{Client, Config};
+use anstyle::Style;
+use anyhow::Context;
 
 use super::Exit;
-use super::options::{DEFAULT_ADMIN_ADDR, socket_address};
-use super::output::{BAD, Format, PLAIN, Table, dials, print_json, print_tables, producers};
-use crate::{Key, Plan};
+use super::admin::{self, Admin};
+use super::options::Cluster;
+use super::output::{
+    BAD, Format, PLAIN, Table, dials, print_json, print_tables, producers, spread,
+};
+use super::plan::{keep_pods, unserved, unserved_pods};
+use crate::{Installation, Key, Packets, Plan};
+
+const COUNT_COLUMNS: [&str; 4] = ["REQUESTS", "REPLIES", "DROPS", "INSTALLED"];
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Show only the routes that this attachment consumes or produces
-    #[arg(long, value_name = "NAMESPACE/NAME")]
+    #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with = "pod")]
     attachment: Option<Key>,
-    /// The agent's admin address
-    #[arg(long, env = "SERVICEROUTE_ADMIN_ADDR", default_value = DEFAULT_ADMIN_ADDR, value_name = "ADDR", value_parser = socket_address)]
-    admin_addr: SocketAddr,
+    #[command(flatten)]
+    admin: Admin,
     /// The form of the output
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
     output: Format,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Exit> {
-    let mut plan = fetch(args.admin_addr).await?;
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
+    let agent = args.admin.find(cluster).await?;
+    let json = admin::read(agent.get("/routes").await?).await?;
+    let mut plan: Plan =
+        serde_json::from_slice(&json).context("what answers is not an agent's admin address")?;
+    if let Some(pod) = &agent.pod {
+        plan.policies.clear();
+        keep_pods(&mut plan, |consumer, _| consumer == pod);
+        plan.cluster_service_routes.retain(|it| !it.routes.is_empty() || !it.unserved.is_empty());
+    }
     if let Some(attachment) = &args.attachment {
+        plan.cluster_service_routes.clear();
         for policy in &mut plan.policies {
             policy.routes.retain(|it| {
                 it.consumer == *attachment
@@ -39,60 +50,57 @@ pub async fn run(args: Args) -> anyhow::Result<Exit> {
     match args.output {
         Format::Json => print_json(&plan),
         Format::Table => print_tables(
-            &[table(&plan), super::plan::unserved(&plan)],
-            "No routes on this node. `serviceroute explain` says why an attachment has none.",
+            &[pod_table(&plan), unserved_pods(&plan), policy_table(&plan), unserved(&plan)],
+            "No routes on this node. `serviceroute explain` says why a workload has none.",
         ),
     }?;
     Ok(Exit::Yes)
 }
 
-async fn fetch(address: SocketAddr) -> anyhow::Result<Plan> {
-    let mut config = Config::new(format!("http://{address}").parse()?);
-    (config.default_retry, config.read_timeout) = (false, Some(Duration::from_secs(30)));
-    let request = http::Request::get("/routes").body(Vec::new())?;
-    let text = Client::try_from(config)?.request_text(request).await.map_err(|error| match error {
-        kube::Error::Api(status) => anyhow!("the agent is not ready: {}", status.message.trim().replace('\n', "; ")),
-        _ => anyhow!("no agent answers at {address}; run this in the agent's pod with `kubectl exec`, or pass --admin-addr"),
-    })?;
-    serde_json::from_str(&text)
-        .with_context(|| format!("what answers at {address} is not an agent's admin address"))
-}
-
-fn table(plan: &Plan) -> Table {
-    let mut table = Table::new(&[
-        "POLICY",
-        "KIND",
-        "CONSUMER",
-        "DIALS",
-        "PRODUCERS",
-        "REQUESTS",
-        "REPLIES",
-        "DROPS",
-        "INSTALLED",
-    ]);
-    for policy in &plan.policies {
-        for route in &policy.routes {
-            let installation = route.installation.as_ref();
-            let why = installation.and_then(|it| it.why.as_ref());
-            let (style, state) =
-                why.map_or((PLAIN, "yes".into()), |why| (BAD, format!("no: {why}")));
-            let crate::Packets { requests, replies, drops } =
-                installation.and_then(|it| it.packets).unwrap_or_default();
-            table.row(
-                style,
-                [
-                    &policy.policy,
-                    &route.kind,
-                    &route.consumer,
-                    &dials(route),
-                    &producers(route),
-                    &requests,
-                    &replies,
-                    &drops,
-                    &state,
-                ],
-            );
+fn pod_table(plan: &Plan) -> Table {
+    let mut table = Table::new(
+        &[&["ROUTE", "POD", "DIALS", "SERVICE", "PRODUCERS"][..], &COUNT_COLUMNS].concat(),
+    );
+    for plan in &plan.cluster_service_routes {
+        for it in &plan.routes {
+            let (style, counts) = count_cells(it.installation.as_ref());
+            let cells = [
+                plan.route.clone(),
+                it.consumer.to_string(),
+                it.target().to_string(),
+                it.service.to_string(),
+                spread(it.producers, it.local_producers),
+            ];
+            table.row_of(style, cells.into_iter().chain(counts));
         }
     }
     table
+}
+
+fn policy_table(plan: &Plan) -> Table {
+    let mut table = Table::new(
+        &[&["POLICY", "KIND", "CONSUMER", "DIALS", "PRODUCERS"][..], &COUNT_COLUMNS].concat(),
+    );
+    for policy in &plan.policies {
+        for it in &policy.routes {
+            let (style, counts) = count_cells(it.installation.as_ref());
+            let cells = [
+                policy.policy.to_string(),
+                it.kind.to_string(),
+                it.consumer.to_string(),
+                dials(it),
+                producers(it),
+            ];
+            table.row_of(style, cells.into_iter().chain(counts));
+        }
+    }
+    table
+}
+
+fn count_cells(installation: Option<&Installation>) -> (Style, [String; COUNT_COLUMNS.len()]) {
+    let why = installation.and_then(|it| it.why.as_ref());
+    let (style, state) = why.map_or((PLAIN, "yes".into()), |why| (BAD, format!("no: {why}")));
+    let Packets { requests, replies, drops } =
+        installation.and_then(|it| it.packets).unwrap_or_default();
+    (style, [requests.to_string(), replies.to_string(), drops.to_string(), state])
 }

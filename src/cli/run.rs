@@ -6,18 +6,46 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::options::{Bgp, Cluster, DEFAULT_ADMIN_ADDR, DEFAULT_PIN_DIR, duration, socket_address};
+use super::options::{
+    AgentNamespace, Cluster, DEFAULT_ADMIN_ADDR, DEFAULT_PIN_DIR, Fabric, duration, node_name,
+    socket_address,
+};
 use super::{Exit, LogFormat};
 use crate::agent::{self, Settings};
 use crate::api::Name;
-use crate::key::is_subdomain;
 use crate::requeue::Mode;
+use crate::source::Workloads;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// This node's name, as attachments give it in status.node [default: $NODE_NAME]
+    /// This node's name [default: $NODE_NAME]
     #[arg(long, env = "SERVICEROUTE_NODE", value_name = "NAME")]
     node: Option<String>,
+    /// What to give routes to; one, or both with a comma
+    #[arg(
+        long,
+        env = "SERVICEROUTE_WORKLOADS",
+        default_value = "attachments",
+        value_delimiter = ',',
+        value_name = "KINDS"
+    )]
+    workloads: Vec<Workloads>,
+    #[command(flatten)]
+    agents: AgentNamespace,
+    /// The container runtime's NRI socket, through which new pods wait for their routes
+    #[arg(
+        long,
+        env = "SERVICEROUTE_NRI_SOCKET",
+        default_value = "/var/run/nri/nri.sock",
+        value_name = "PATH"
+    )]
+    nri_socket: PathBuf,
+    /// The tunnel's UDP port, which must be the same on every node
+    #[arg(long, env = "SERVICEROUTE_TUNNEL_PORT", default_value = "8479", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    tunnel_port: u16,
+    /// Drop an attachment's requests unless they are from one of its addresses, as for pods
+    #[arg(long, env = "SERVICEROUTE_CHECK_SOURCES", value_parser = clap::builder::BoolishValueParser::new())]
+    check_sources: bool,
     /// How much an event requeues
     #[arg(long, env = "SERVICEROUTE_REQUEUE", default_value = "exact", value_name = "MODE")]
     requeue: Mode,
@@ -27,7 +55,7 @@ pub struct Args {
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, env = "SERVICEROUTE_METRICS_ADDR", default_value = "[::]:9180", value_name = "ADDR", value_parser = socket_address)]
     metrics_addr: SocketAddr,
-    /// Where to serve /routes and /wait, which show tenants' data
+    /// Where to serve /routes, /wait and /events, which show tenants' data
     #[arg(long, env = "SERVICEROUTE_ADMIN_ADDR", default_value = DEFAULT_ADMIN_ADDR, value_name = "ADDR", value_parser = socket_address)]
     admin_addr: SocketAddr,
     /// The directory on a BPF filesystem that keeps the routes alive without the agent
@@ -37,7 +65,7 @@ pub struct Args {
     #[arg(long, env = "SERVICEROUTE_FABRIC_INTERFACE", value_delimiter = ',', value_name = "NAME", value_parser = interface)]
     fabric_interface: Vec<Name>,
     #[command(flatten)]
-    bgp: Bgp,
+    fabric: Fabric,
     /// How long an acknowledgment stays valid; 0 turns acknowledgments off
     #[arg(long, env = "SERVICEROUTE_ACK_TTL", default_value = "10m", value_name = "DURATION", value_parser = ack_ttl)]
     ack_ttl: Duration,
@@ -47,6 +75,12 @@ pub struct Args {
     /// How many routes this node's kernel can hold
     #[arg(long, env = "SERVICEROUTE_MAX_ROUTES", default_value = "65536", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1 << 19))]
     max_routes: u32,
+    /// How many flows this node's kernel can hold
+    #[arg(long, env = "SERVICEROUTE_MAX_FLOWS", default_value = "262144", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(64..=1 << 24))]
+    max_flows: u32,
+    /// How many of them one consumer can hold
+    #[arg(long, env = "SERVICEROUTE_MAX_FLOWS_PER_CONSUMER", default_value = "65536", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
+    max_flows_per_consumer: u32,
     /// How long each watch runs; one that is silent for half as long again is replaced
     #[arg(long, env = "SERVICEROUTE_WATCH_TIMEOUT", default_value = "50s", value_name = "DURATION", value_parser = watch_timeout)]
     watch_timeout: Duration,
@@ -58,12 +92,17 @@ pub struct Args {
 pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let node = args.node.or_else(|| std::env::var("NODE_NAME").ok());
     let node = node.context("this node's name is required; pass --node NAME or set NODE_NAME")?;
-    anyhow::ensure!(
-        is_subdomain(&node),
-        "--node {node:?}: expected a node name in lower-case letters, digits, '-' and '.'"
-    );
     let settings = Settings {
-        node,
+        node: node_name(&node)
+            .map_err(|expected| anyhow::anyhow!("--node {node:?}: {expected}"))?,
+        workloads: args.workloads,
+        namespace: args.agents.agent_namespace,
+        nri_socket: args.nri_socket,
+        transport: args.fabric.transport,
+        tunnel_port: args.tunnel_port,
+        checks_sources: args.check_sources,
+        max_flows: args.max_flows,
+        max_consumer_flows: args.max_flows_per_consumer,
         mode: args.requeue,
         dry_run: args.dry_run,
         metrics_addr: args.metrics_addr,
@@ -71,7 +110,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
         pin_dir: args.pin_dir,
         max_routes: args.max_routes,
         fabric: args.fabric_interface.into_iter().filter(|name| !name.is_empty()).collect(),
-        bgp_namespace: args.bgp.bgp_namespace,
+        bgp_namespace: args.fabric.bgp_namespace,
         ack_ttl: args.ack_ttl,
         audit_interval: args.audit_interval,
         watch_timeout: args.watch_timeout,

@@ -1,72 +1,84 @@
 //! One node's routes, kept equal to its part of the plan. Synchronous: the agent feeds it events and
 //! runs its reconciles, and tests do the same without a server or a kernel.
+//!
+//! `policies` and `pods` each turn one source's events into work for the `queue`, and its plan into
+//! routes for the `ledger`, which alone writes them to the kernel.
 
 mod audit;
-mod kernel_routes;
+mod inputs;
+mod ledger;
 mod metrics;
+mod nodes;
+mod pods;
+mod policies;
 mod queue;
-mod reconcile;
 mod view;
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use jiff::Timestamp;
 use prometheus_client::registry::Registry;
 use tracing::debug;
 
-pub use reconcile::Failed;
+pub use inputs::Probed;
+pub use pods::Sandbox;
+pub use queue::{Lane, Subject};
+pub use view::{Judgement, Trouble};
 
 use crate::Key;
-use crate::api::Name;
-use crate::cell::{Attachment, Cell, Update};
-use crate::clock::{MAX_SKEW, Shift};
-use crate::dataplane::{Dataplane, LinkEvent, Via};
-use crate::index::{Edit, Index};
-use crate::plan::{Route, UnservedReason, Verdict};
-use crate::requeue::{Cause, Mode, Requeue, Tracker};
-use kernel_routes::KernelRoutes;
+use crate::cell::Cell;
+use crate::dataplane::{Dataplane, LinkEvent, NotInstalled, Via};
+use crate::requeue::{Cause, Mode};
+use crate::source::Update;
+use inputs::Inputs;
+use ledger::Ledger;
 use metrics::Metrics;
-use queue::{Lane, Queue};
+use pods::Pods;
+use policies::Policies;
+use queue::{Queue, Scope};
+
+/// How many reconciles one event may have run at once, and how many consumers each may cover.
+const HURRIED: usize = 16;
 
 pub struct Controller {
-    node: Name,
-    tracker: Tracker,
+    inputs: Inputs,
     queue: Queue,
-    policies: HashMap<Key, Reconciled>,
-    /// The policy and consumer of each route, by what it runs through.
-    by_via: Index<Via, (Key, Key)>,
-    /// This node's attachments, ready or not, by the interface that they name.
-    by_interface: Index<Name, Key>,
-    kernel: KernelRoutes,
-    /// When every node will have crossed the deadline that last requeued a policy.
-    settles_at: HashMap<Key, Timestamp>,
-    /// Policies whose status may need writing.
-    changed: BTreeSet<Key>,
+    /// The urgent work of the last event, each with the consumer that made it so.
+    urgent: Vec<(Subject, Option<Key>)>,
+    policies: Policies,
+    pods: Pods,
+    ledger: Ledger,
+    news: News,
     has_started: bool,
     metrics: Metrics,
 }
 
-/// A policy as its last reconcile left it.
-pub struct Reconciled {
-    pub uid: Name,
-    pub generation: i64,
-    pub verdict: Verdict,
-    /// This node's routes, and its unserved consumers, by consumer.
-    consumers: BTreeMap<Key, Slot>,
+/// What changed that the rest of the agent waits for.
+#[derive(Default)]
+pub struct News {
+    /// Policies and routes whose status may need writing, and how soon.
+    pub statuses: BTreeMap<Key, Lane>,
+    /// Attachments whose routes may have changed.
+    pub consumers: Vec<Key>,
+    /// What the agent reports of itself.
+    pub report: bool,
 }
 
-type Slot = Result<Arc<Route>, UnservedReason>;
-
-impl Reconciled {
-    pub fn routes(&self) -> impl Iterator<Item = &Route> {
-        self.consumers.values().filter_map(|slot| slot.as_deref().ok())
+impl News {
+    fn note_status(&mut self, key: &Key, lane: Lane) {
+        let noted = self.statuses.entry(key.clone()).or_insert(lane);
+        *noted = lane.min(*noted);
     }
 }
+
+/// A reconcile that should be tried again.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Failed(NotInstalled);
 
 impl Controller {
     pub fn new(
@@ -77,15 +89,13 @@ impl Controller {
         registry: &mut Registry,
     ) -> Self {
         Self {
-            node: node.into(),
-            tracker: Tracker::new(cell, mode),
+            inputs: Inputs::new(node, cell, mode),
             queue: Queue::default(),
-            policies: HashMap::new(),
-            by_via: Index::default(),
-            by_interface: Index::default(),
-            kernel: KernelRoutes::new(dataplane),
-            settles_at: HashMap::new(),
-            changed: BTreeSet::new(),
+            urgent: Vec::new(),
+            policies: Policies::default(),
+            pods: Pods::default(),
+            ledger: Ledger::new(dataplane),
+            news: News::default(),
             has_started: false,
             metrics: Metrics::new(registry),
         }
@@ -93,167 +103,179 @@ impl Controller {
 
     /// The first pass, once every store has synced: all claims, then all routes, then the sweep.
     pub fn start(&mut self, now: Timestamp) {
-        self.has_started = true;
-        self.tracker.begin(now);
-        let local = self
-            .cell()
-            .attachments()
-            .iter()
-            .filter_map(|it| Some((self.interface_of(it)?, it.key.clone())));
-        for (interface, attachment) in local.collect::<Vec<_>>() {
-            self.name_interface(Edit::Add, &interface, &attachment);
+        self.inputs.tracker.begin(now);
+        self.write_nodes();
+        self.bind_attachments();
+        self.index_pods();
+        for subject in self.subjects() {
+            let started = Instant::now();
+            self.update(&subject, &Scope::Everything, Lane::Bulk);
+            let succeeded = self.retry(&subject).is_ok();
+            self.metrics.reconciled(&subject, None, started, false, succeeded);
+            if !succeeded {
+                self.queue.push_retry(&subject);
+            }
         }
-        let policies: Vec<Key> =
-            self.cell().policies().iter().map(|policy| policy.key.clone()).collect();
-        let failed: Vec<Key> =
-            policies.into_iter().filter(|policy| !self.reconcile_now(policy)).collect();
-        let unhooked = self.kernel.dataplane.take_over();
-        self.requeue_routes_through(unhooked, Instant::now());
-        for policy in failed {
-            self.queue.push(&policy, None, Lane::Bulk, Instant::now());
-        }
+        self.queue_failed_sets();
+        (self.has_started, self.news.report) = (true, true);
+        let unhooked = self.ledger.dataplane.take_over();
+        self.requeue_routes_through(&unhooked, Instant::now());
     }
 
     /// Applies one event, or all of a list's at once so that no half-applied state is acted on.
     pub fn apply(&mut self, updates: impl IntoIterator<Item = Update>, now: Timestamp) {
         if !self.has_started {
-            return updates.into_iter().for_each(|update| self.tracker.load(update));
+            return updates.into_iter().for_each(|update| self.inputs.load(update));
         }
         let received = Instant::now();
         self.advance(now);
-        let mut contested = Vec::new();
         for update in updates {
-            let attachment =
-                if let Update::Attachment(key, _) = &update { Some(key.clone()) } else { None };
-            let before = attachment.as_ref().and_then(|key| self.placement(key));
-            let requeues = self.tracker.apply(update);
-            let after = attachment.as_ref().and_then(|key| self.placement(key));
-            let is_local = before.is_some() || after.is_some();
-            if let Some(key) = attachment.as_ref().filter(|_| before != after) {
-                self.move_attachment(key, before, after, received);
+            match update {
+                Update::Platform(update) => self.apply_to_policies(*update, received),
+                Update::Pods(update) => self.apply_to_pods(update, received),
             }
-            // A producer's fan-out must not hold up a new consumer. Only `exact` tells them apart.
-            let is_exact = self.tracker.mode() == Mode::Exact;
-            let lane = |requeue: &Requeue| match requeue.cause {
-                Cause::Attachment if is_local && (requeue.consumer.is_some() || !is_exact) => {
-                    Lane::Urgent
-                }
-                Cause::Policy if is_exact => Lane::Urgent,
-                _ => Lane::Bulk,
-            };
-            contested.extend(self.enqueue(requeues, lane, received));
         }
-        self.withdraw_conflicting(contested);
+        self.settle_policies();
     }
 
     /// Moves the clock, and requeues what the deadlines on the way concern.
     pub fn advance(&mut self, now: Timestamp) {
-        let requeues = self.tracker.advance(now);
-        if requeues.is_empty() {
-            return;
-        }
-        self.settles_at.retain(|_, settled| *settled > now);
-        self.settles_at
-            .extend(requeues.iter().map(|requeue| (requeue.policy.clone(), now.plus(MAX_SKEW))));
-        let contested = self.enqueue(requeues, |_| Lane::Bulk, Instant::now());
-        self.withdraw_conflicting(contested);
+        let before = self.inputs.tracker.now();
+        let requeues = self.inputs.tracker.advance(now);
+        self.cross_policy_deadlines(requeues);
+        self.cross_route_deadlines(before.min(now), before.max(now));
     }
 
     pub fn apply_link_event(&mut self, event: LinkEvent) {
         let received = Instant::now();
-        let changed = self.kernel.dataplane.apply_link_event(event);
-        self.requeue_routes_through(changed, received);
+        let changed = self.ledger.dataplane.apply_link_event(event);
+        self.requeue_routes_through(&changed, received);
     }
 
-    /// The next policy to give to the reconciler, if its window has room.
-    pub fn hand_out(&mut self) -> Option<Key> {
-        self.queue.hand_out()
-    }
-
-    pub fn take_changed(&mut self) -> BTreeSet<Key> {
-        self.changed.append(&mut self.kernel.take_changed());
-        std::mem::take(&mut self.changed)
-    }
-
-    pub fn tidy(&mut self) {
-        self.kernel.dataplane.tidy();
-    }
-
-    /// Returns the policies whose rivals changed.
-    fn enqueue(
-        &mut self,
-        requeues: Vec<Requeue>,
-        lane: impl Fn(&Requeue) -> Lane,
-        at: Instant,
-    ) -> Vec<Key> {
-        for requeue in &requeues {
-            let Requeue { policy, consumer, cause } = requeue;
-            debug!(%policy, consumer = consumer.as_ref().map(tracing::field::display), %cause, "requeued");
-            let is_new = self.queue.push(policy, consumer.clone(), lane(requeue), at);
-            self.metrics.requeued(*cause, is_new);
-        }
-        requeues
-            .into_iter()
-            .filter(|requeue| requeue.cause == Cause::Conflict)
-            .map(|requeue| requeue.policy)
-            .collect()
-    }
-
-    fn requeue_routes_through(&mut self, changed: Vec<Via>, at: Instant) {
-        let routes = changed.iter().flat_map(|via| self.by_via.get(via)).cloned();
-        let requeues = routes.map(|(policy, consumer)| Requeue {
-            policy,
-            consumer: Some(consumer),
-            cause: Cause::Interface,
-        });
-        let requeues: Vec<_> = requeues.collect();
-        // A consumer's interface has a route or two. A producer's has one for every consumer.
-        let lane = if requeues.len() <= queue::URGENT_FAN_OUT { Lane::Urgent } else { Lane::Bulk };
-        self.enqueue(requeues, |_| lane, at);
-    }
-
-    /// The interface that an attachment names on this node, and whether the attachment is ready.
-    fn placement(&self, key: &Key) -> Option<(Name, bool)> {
-        let attachment = self.cell().attachments().get(key)?;
-        Some((self.interface_of(attachment)?, attachment.ready().is_some()))
-    }
-
-    fn interface_of(&self, attachment: &Attachment) -> Option<Name> {
-        (attachment.node == self.node && !attachment.interface.is_empty())
-            .then(|| attachment.interface.clone())
-    }
-
-    fn move_attachment(
-        &mut self,
-        key: &Key,
-        before: Option<(Name, bool)>,
-        after: Option<(Name, bool)>,
-        at: Instant,
-    ) {
-        for (edit, placement) in [(Edit::Remove, before), (Edit::Add, after)] {
-            let Some((interface, is_ready)) = placement else { continue };
-            self.name_interface(edit, &interface, key);
-            // Its coming or going starts or ends another attachment's sharing of the interface.
-            let sharers = ready_on(self.cell(), &self.by_interface, &interface);
-            if is_ready && sharers.filter(|&other| other != key).count() == 1 {
-                self.requeue_routes_through(vec![Via::Interface(interface)], at);
+    /// Does a bounded amount of the urgent work at once, which the reconciler's timer would delay.
+    pub fn hurry(&mut self) {
+        for (subject, consumer) in std::mem::take(&mut self.urgent) {
+            let is_small = self.queue.scope(&subject).map(|scope| scope.is_within(HURRIED));
+            match (is_small, &subject, consumer) {
+                (None, ..) => {}
+                (Some(false), Subject::Policy(_), Some(consumer)) => {
+                    self.sync_consumer(&consumer, Lane::Urgent);
+                }
+                _ if self.reconcile(&subject).is_err() => self.queue.push_retry(&subject),
+                _ => {}
             }
         }
     }
 
-    fn name_interface(&mut self, edit: Edit, interface: &Name, attachment: &Key) {
-        self.by_interface.edit(edit, interface, attachment);
-        let is_named = self.by_interface.get(interface).next().is_some();
-        self.kernel.dataplane.set_named(interface, is_named);
+    /// The next subject to give to the reconciler, if its window has room.
+    pub fn hand_out(&mut self) -> Option<Subject> {
+        self.queue.hand_out()
     }
-}
 
-/// The ready attachments that name an interface. It is no method, so that the kernel's routes can be
-/// changed while it is asked.
-fn ready_on<'a>(
-    cell: &'a Cell,
-    by_interface: &'a Index<Name, Key>,
-    interface: &Name,
-) -> impl Iterator<Item = &'a Key> + use<'a> {
-    by_interface.get(interface).filter(|key| cell.attachments().ready(key).is_some())
+    /// Reconciles a subject that was handed out, or retries one that failed.
+    pub fn reconcile(&mut self, subject: &Subject) -> Result<(), Failed> {
+        let started = Instant::now();
+        let item = self.queue.take(subject);
+        let has_failed_before = self.has_failed(subject);
+        let went_in = item.as_ref().is_some_and(|it| self.update(subject, &it.scope, it.lane));
+        let result = self.retry(subject);
+        self.queue_failed_sets();
+        // Otherwise it was hurried after it had been handed out.
+        if item.is_some() || has_failed_before {
+            let queued = item.map(|item| item.since);
+            self.metrics.reconciled(subject, queued, started, went_in, result.is_ok());
+        }
+        result.map_err(Failed)
+    }
+
+    pub fn take_news(&mut self) -> News {
+        std::mem::take(&mut self.news)
+    }
+
+    /// Returns whether there is more to tidy.
+    pub fn tidy(&mut self) -> bool {
+        self.ledger.dataplane.tidy()
+    }
+
+    /// Returns whether a new or changed route went into the kernel.
+    fn update(&mut self, subject: &Subject, scope: &Scope, lane: Lane) -> bool {
+        match subject {
+            Subject::Policy(policy) => self.update_policy(policy, scope, lane),
+            Subject::Route(route) => self.update_route(route, scope, lane),
+            Subject::Pod(pod) => self.sync_pod(*pod),
+            Subject::Set(set) => {
+                self.ledger.refresh(*set, &self.inputs);
+                false
+            }
+        }
+    }
+
+    fn has_failed(&self, subject: &Subject) -> bool {
+        match subject {
+            Subject::Policy(policy) => self.policies.has_failures(policy),
+            Subject::Route(_) => false,
+            Subject::Pod(pod) => self.pod_failure(*pod).is_some(),
+            Subject::Set(set) => self.ledger.set_failure(*set).is_some(),
+        }
+    }
+
+    /// Tries again whatever the subject has left failed.
+    fn retry(&mut self, subject: &Subject) -> Result<(), NotInstalled> {
+        if !self.has_failed(subject) {
+            return Ok(());
+        }
+        let failure = match subject {
+            Subject::Policy(policy) => self.retry_policy(policy),
+            Subject::Route(_) => None,
+            Subject::Pod(pod) => {
+                self.sync_pod(*pod);
+                self.pod_failure(*pod)
+            }
+            Subject::Set(set) => {
+                self.ledger.mark_stale(*set);
+                self.ledger.refresh(*set, &self.inputs);
+                self.ledger.set_failure(*set)
+            }
+        };
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn enqueue(&mut self, subject: Subject, scope: Scope, lane: Lane, cause: Cause, at: Instant) {
+        let consumer = scope.only_consumer().cloned();
+        debug!(
+            policy = subject.policy().map(tracing::field::display),
+            subject = subject.policy().is_none().then(|| tracing::field::display(&subject)),
+            consumer = consumer.as_ref().map(tracing::field::display),
+            %cause,
+            "requeued"
+        );
+        let is_new = self.queue.push(&subject, scope, lane, at);
+        self.metrics.requeued(&subject, cause, is_new);
+        let is_small = consumer.is_some() || matches!(subject, Subject::Pod(_) | Subject::Set(_));
+        if lane == Lane::Urgent && is_small && self.urgent.len() < HURRIED {
+            self.urgent.push((subject, consumer));
+        }
+    }
+
+    /// Has a set written again, if any route here uses it.
+    fn requeue_set(&mut self, set: crate::route::SetId, cause: Cause, at: Instant) {
+        if self.ledger.mark_stale(set) {
+            self.enqueue(Subject::Set(set), Scope::Everything, Lane::Urgent, cause, at);
+        }
+    }
+
+    fn queue_failed_sets(&mut self) {
+        for set in self.ledger.take_newly_failed_sets() {
+            self.queue.push_retry(&Subject::Set(set));
+        }
+    }
+
+    fn requeue_routes_through(&mut self, changed: &[Via], at: Instant) {
+        self.requeue_policies_through(changed, at);
+        for via in changed {
+            if let Via::Pod(pod) = via {
+                self.requeue_pod(*pod, Cause::Interface, at);
+            }
+        }
+    }
 }

@@ -1,106 +1,167 @@
-//! Two lanes of policies that wait to be reconciled.
+//! Two lanes of subjects that wait to be reconciled.
 //!
 //! kube-runtime's scheduler is a plain FIFO, so it is handed only a window from each lane at a time.
-//! An urgent policy then waits for one window at most, and the bulk lane never stops moving.
+//! An urgent subject then waits for one window at most, and the bulk lane never stops moving.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::fmt;
 use std::time::Instant;
 
+use itertools::Itertools;
+
 use crate::Key;
+use crate::route::{SetId, WorkloadId};
 
 const WINDOW: usize = 64;
-/// An interface with more routes than this is a producer's, and its changes go to the bulk lane.
-pub const URGENT_FAN_OUT: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What one reconcile is of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Subject {
+    Policy(Key),
+    Pod(WorkloadId),
+    Route(Key),
+    Set(SetId),
+}
+
+impl Subject {
+    /// The `controller` labels of the queue's metrics.
+    pub(super) const CONTROLLERS: [&str; 3] =
+        ["serviceroutepolicy", "clusterserviceroute", "producerset"];
+
+    pub(super) fn controller(&self) -> usize {
+        match self {
+            Self::Policy(_) => 0,
+            Self::Pod(_) | Self::Route(_) => 1,
+            Self::Set(_) => 2,
+        }
+    }
+
+    pub fn policy(&self) -> Option<&Key> {
+        if let Self::Policy(key) = self { Some(key) } else { None }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Policy(key) => write!(f, "policy {key}"),
+            Self::Pod(id) => write!(f, "pod {:016x}", id.0),
+            Self::Route(key) => write!(f, "route {key}"),
+            Self::Set(id) => write!(f, "set {:016x}", id.0),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
-    /// A consumer on this node changed, or the policy itself did.
+    /// A consumer on this node changed, or the policy or route itself did.
     Urgent,
     Bulk,
 }
 
-/// How much of a policy to look at again.
+/// How much of a policy or route to look at again, besides its verdict.
 #[derive(Debug, PartialEq)]
 pub enum Scope {
     Consumers(BTreeSet<Key>),
     Everything,
 }
 
+impl Scope {
+    pub const VERDICT: Self = Self::Consumers(BTreeSet::new());
+
+    /// Without a consumer, the scope is everything.
+    pub fn of(consumer: Option<Key>) -> Self {
+        consumer.map_or(Self::Everything, |consumer| Self::Consumers([consumer].into()))
+    }
+
+    pub fn only_consumer(&self) -> Option<&Key> {
+        if let Self::Consumers(keys) = self { keys.iter().exactly_one().ok() } else { None }
+    }
+
+    pub fn is_within(&self, count: usize) -> bool {
+        matches!(self, Self::Consumers(keys) if keys.len() <= count)
+    }
+}
+
 pub struct Item {
     pub scope: Scope,
     pub since: Instant,
-    lane: Lane,
+    pub lane: Lane,
     is_handed_out: bool,
 }
 
-/// A policy is queued at most once.
+/// A subject is queued at most once.
 #[derive(Default)]
 pub struct Queue {
-    items: HashMap<Key, Item>,
-    /// By `Lane`. A promoted policy leaves a stale entry behind, which is skipped.
-    lanes: [VecDeque<Key>; 2],
+    items: HashMap<Subject, Item>,
+    /// By `Lane`. A subject that is promoted or hurried leaves a stale entry behind, which is skipped.
+    lanes: [VecDeque<Subject>; 2],
     handed_out: [usize; 2],
+    /// By `Subject::controller`.
+    pub depths: [usize; 3],
 }
 
 impl Queue {
-    pub fn len(&self) -> usize {
-        self.items.len()
+    pub fn contains(&self, subject: &Subject) -> bool {
+        self.items.contains_key(subject)
     }
 
-    pub fn contains(&self, policy: &Key) -> bool {
-        self.items.contains_key(policy)
+    pub fn scope(&self, subject: &Subject) -> Option<&Scope> {
+        self.items.get(subject).map(|item| &item.scope)
     }
 
     /// Whether the policy is queued for this consumer in particular.
     pub fn is_pending(&self, policy: &Key, consumer: &Key) -> bool {
-        self.items.get(policy).is_some_and(
-            |item| matches!(&item.scope, Scope::Consumers(keys) if keys.contains(consumer)),
-        )
+        let scope = self.scope(&Subject::Policy(policy.clone()));
+        matches!(scope, Some(Scope::Consumers(keys)) if keys.contains(consumer))
     }
 
-    /// Without a consumer, the scope is everything. Returns whether the policy was not yet queued.
-    pub fn push(&mut self, policy: &Key, consumer: Option<Key>, lane: Lane, at: Instant) -> bool {
-        let is_new = !self.contains(policy);
-        let item = self.items.entry(policy.clone()).or_insert_with(|| Item {
-            scope: Scope::Consumers(BTreeSet::new()),
-            since: at,
-            lane,
-            is_handed_out: false,
-        });
-        match (&mut item.scope, consumer) {
-            (Scope::Consumers(consumers), Some(consumer)) => consumers.extend([consumer]),
+    /// Returns whether the subject was not yet queued.
+    pub fn push(&mut self, subject: &Subject, scope: Scope, lane: Lane, at: Instant) -> bool {
+        let is_new = !self.contains(subject);
+        self.depths[subject.controller()] += usize::from(is_new);
+        let new = Item { scope: Scope::VERDICT, since: at, lane, is_handed_out: false };
+        let item = self.items.entry(subject.clone()).or_insert(new);
+        match (&mut item.scope, scope) {
+            (Scope::Consumers(consumers), Scope::Consumers(more)) => consumers.extend(more),
             (scope, _) => *scope = Scope::Everything,
         }
-        if is_new || (lane, item.lane, item.is_handed_out) == (Lane::Urgent, Lane::Bulk, false) {
+        if is_new || lane < item.lane && !item.is_handed_out {
             item.lane = lane;
-            self.lanes[lane as usize].push_back(policy.clone());
+            self.lanes[lane as usize].push_back(subject.clone());
         }
         is_new
     }
 
-    pub fn hand_out(&mut self) -> Option<Key> {
+    /// Gives the reconciler a subject that failed elsewhere, to retry.
+    pub fn push_retry(&mut self, subject: &Subject) {
+        self.push(subject, Scope::VERDICT, Lane::Bulk, Instant::now());
+    }
+
+    pub fn hand_out(&mut self) -> Option<Subject> {
         for lane in [Lane::Urgent, Lane::Bulk] {
             while self.handed_out[lane as usize] < WINDOW
-                && let Some(policy) = self.lanes[lane as usize].pop_front()
+                && let Some(subject) = self.lanes[lane as usize].pop_front()
             {
                 if let Some(item) = self
                     .items
-                    .get_mut(&policy)
+                    .get_mut(&subject)
                     .filter(|item| item.lane == lane && !item.is_handed_out)
                 {
                     item.is_handed_out = true;
                     self.handed_out[lane as usize] += 1;
-                    return Some(policy);
+                    return Some(subject);
                 }
             }
         }
         None
     }
 
-    /// Starts a reconcile. A retry finds nothing, unless the policy was queued again meanwhile.
-    pub fn take(&mut self, policy: &Key) -> Option<Item> {
-        let item = self.items.remove(policy)?;
+    /// Starts a reconcile. A retry finds nothing, unless the subject was queued again meanwhile.
+    pub fn take(&mut self, subject: &Subject) -> Option<Item> {
+        let item = self.items.remove(subject)?;
         self.handed_out[item.lane as usize] -= usize::from(item.is_handed_out);
+        self.depths[subject.controller()] -= 1;
         Some(item)
     }
 }
@@ -109,14 +170,18 @@ impl Queue {
 mod tests {
     use super::*;
 
+    fn policy(name: impl ToString) -> Subject {
+        Subject::Policy(key(name))
+    }
+
     fn key(name: impl ToString) -> Key {
         Key::new("test", &name.to_string())
     }
 
     fn backlog(size: usize) -> Queue {
         let mut queue = Queue::default();
-        for policy in 0..size {
-            queue.push(&key(policy), None, Lane::Bulk, Instant::now());
+        for number in 0..size {
+            queue.push(&policy(number), Scope::Everything, Lane::Bulk, Instant::now());
         }
         queue
     }
@@ -125,11 +190,16 @@ mod tests {
     fn a_policy_is_queued_once_with_the_consumers_that_changed() {
         let mut queue = Queue::default();
         for consumer in ["a", "b", "a"] {
-            queue.push(&key("policy"), Some(key(consumer)), Lane::Bulk, Instant::now());
+            queue.push(
+                &policy("policy"),
+                Scope::of(Some(key(consumer))),
+                Lane::Bulk,
+                Instant::now(),
+            );
         }
-        assert_eq!((queue.hand_out(), queue.hand_out()), (Some(key("policy")), None));
+        assert_eq!((queue.hand_out(), queue.hand_out()), (Some(policy("policy")), None));
         assert_eq!(
-            queue.take(&key("policy")).unwrap().scope,
+            queue.take(&policy("policy")).unwrap().scope,
             Scope::Consumers([key("a"), key("b")].into())
         );
     }
@@ -138,9 +208,9 @@ mod tests {
     fn a_local_consumer_promotes_its_policy_past_a_backlog() {
         let mut queue = backlog(5_000);
         assert_eq!(std::iter::from_fn(|| queue.hand_out()).count(), WINDOW);
-        queue.push(&key(4_000), Some(key("new")), Lane::Urgent, Instant::now());
-        assert_eq!(queue.hand_out(), Some(key(4_000)));
-        assert_eq!(queue.take(&key(4_000)).unwrap().scope, Scope::Everything);
+        queue.push(&policy(4_000), Scope::of(Some(key("new"))), Lane::Urgent, Instant::now());
+        assert_eq!(queue.hand_out(), Some(policy(4_000)));
+        assert_eq!(queue.take(&policy(4_000)).unwrap().scope, Scope::Everything);
     }
 
     #[test]
@@ -149,16 +219,16 @@ mod tests {
         for round in 0..5_000_usize.div_ceil(WINDOW) {
             for edit in 0..2 * WINDOW {
                 queue.push(
-                    &key(format!("edit-{round}-{edit}")),
-                    None,
+                    &policy(format!("edit-{round}-{edit}")),
+                    Scope::Everything,
                     Lane::Urgent,
                     Instant::now(),
                 );
             }
             let window: Vec<_> = std::iter::from_fn(|| queue.hand_out()).collect();
-            assert!(window[0].name().starts_with("edit-"));
+            assert!(window[0].policy().unwrap().name().starts_with("edit-"));
             window.iter().for_each(|policy| drop(queue.take(policy)));
         }
-        assert!((0..5_000).all(|policy| !queue.contains(&key(policy))));
+        assert!((0..5_000).all(|number| !queue.contains(&policy(number))));
     }
 }

@@ -1,22 +1,48 @@
 //! What the controller can tell the rest of the agent.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-use super::{Controller, Reconciled};
+use super::Controller;
+use super::policies::Slot;
 use crate::Key;
 use crate::cell::Cell;
 use crate::clock::{MAX_SKEW, Shift};
-use crate::dataplane::{Device, NotInstalled, RouteId};
-use crate::plan::{Installation, Plan, PlannedRoute, PolicyPlan, Route, Unserved};
+use crate::dataplane::{Device, NotInstalled};
+use crate::plan::{Installation, Packets, Plan, PlannedRoute, PolicyPlan, Route, Unserved};
+use crate::pods::{RouteReason, Writer};
+use crate::route::{RouteId, Target, WorkloadId};
+
+/// What the last reconcile made of a policy or a route.
+pub struct Judgement<'a> {
+    pub uid: &'a str,
+    pub generation: i64,
+    pub is_accepted: bool,
+    pub reason: &'static str,
+    pub message: &'a str,
+    /// A route's Service, and how many of its producers are ready.
+    pub service: Option<(&'a str, Option<usize>)>,
+}
+
+/// A policy or route that the plan gives routes here, which carry nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub route: String,
+    pub count: usize,
+    /// Of one of them.
+    pub why: String,
+}
 
 impl Controller {
     pub fn node(&self) -> &str {
-        &self.node
+        &self.inputs.node
     }
 
     pub fn cell(&self) -> &Cell {
-        self.tracker.cell()
+        self.inputs.tracker.cell()
     }
 
     pub fn has_started(&self) -> bool {
@@ -24,52 +50,178 @@ impl Controller {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        self.tracker.next_deadline().filter(|_| self.has_started)
+        let tracker = &self.inputs.tracker;
+        let of_routes =
+            self.inputs.pods.deadlines_after(tracker.now()).next().map(|(time, _)| *time);
+        tracker.next_deadline().into_iter().chain(of_routes).min().filter(|_| self.has_started)
     }
 
-    pub fn reconciled(&self, policy: &Key) -> Option<&Reconciled> {
-        self.policies.get(policy)
+    /// A route's key has no namespace, and a policy's has.
+    pub fn judgement(&self, key: &Key) -> Option<Judgement<'_>> {
+        let of_policy = self.policies.reconciled.get(key).map(|it| Judgement {
+            uid: &it.uid,
+            generation: it.generation,
+            is_accepted: it.verdict.is_accepted(),
+            reason: it.verdict.reason.into(),
+            message: &it.verdict.message,
+            service: None,
+        });
+        of_policy.or(self.pods.judged.get(key).map(|it| Judgement {
+            uid: &it.uid,
+            generation: it.generation,
+            is_accepted: it.verdict.reason == RouteReason::Accepted,
+            reason: it.verdict.reason.into(),
+            message: &it.verdict.message,
+            service: Some((&it.service, it.verdict.ready_producers)),
+        }))
     }
 
-    pub fn is_installed(&self, policy: &Key, route: &Route) -> bool {
-        self.kernel.state(policy, route).is_ok()
+    /// A policy's routes here by consumer, each with whether it is installed.
+    pub fn routes_of<'a>(&'a self, policy: &'a Key) -> impl Iterator<Item = (&'a Route, bool)> {
+        let routes = self.policies.slots(policy).filter_map(|(_, slot)| slot.route());
+        routes.map(|(route, id)| (route, self.state(id).is_ok()))
     }
 
-    pub fn device(&self, interface: &str) -> Option<Device> {
-        self.kernel.dataplane.device(interface)
+    pub fn device(&self, workload: WorkloadId) -> Option<Device> {
+        self.ledger.dataplane.device(workload)
     }
 
-    /// If nodes' clocks could disagree on the policy's verdict right now, when they no longer can.
-    pub fn disputable_until(&self, policy: &Key, now: Timestamp) -> Option<Timestamp> {
-        let rivals = self.policies.get(policy).into_iter().flat_map(|held| &held.verdict.rivals);
-        let involved = rivals.chain([policy]).filter_map(|key| self.cell().policies().get(key));
-        let near = involved
-            .flat_map(|policy| policy.boundaries())
-            .filter(|time| time.minus(MAX_SKEW) <= now);
-        let ends = near.map(|time| time.plus(MAX_SKEW)).chain(self.settles_at.get(policy).copied());
+    /// If nodes' clocks could disagree on the verdict right now, when they no longer can.
+    pub fn disputable_until(&self, key: &Key, now: Timestamp) -> Option<Timestamp> {
+        let rivals =
+            self.policies.reconciled.get(key).into_iter().flat_map(|held| &held.verdict.rivals);
+        let involved = rivals.chain([key]).filter_map(|key| self.cell().policies().get(key));
+        let expiry = self.inputs.pods.route(key).and_then(|route| route.valid_until);
+        let boundaries = involved.flat_map(|policy| policy.boundaries()).chain(expiry);
+        let near = boundaries.filter(|time| time.minus(MAX_SKEW) <= now);
+        let ends =
+            near.map(|time| time.plus(MAX_SKEW)).chain(self.policies.settles_at.get(key).copied());
         ends.filter(|end| *end > now).max()
     }
 
     /// The plan document, cut to this node.
     pub fn document(&self) -> Plan {
-        let policies = self.policies.iter().sorted_by_key(|(key, _)| *key).map(|(key, held)| {
-            let routes = held.routes().map(|route| PlannedRoute {
-                installation: Some(self.installation(key, route)),
-                ..PlannedRoute::new(route)
+        let policies =
+            self.policies.reconciled.iter().sorted_by_key(|(key, _)| *key).map(|(key, held)| {
+                let (mut routes, mut unserved) = (Vec::new(), Vec::new());
+                for (consumer, slot) in self.policies.slots(key) {
+                    match slot {
+                        Slot::Route(it) => routes.push(PlannedRoute {
+                            installation: Some(self.installation(&it.1)),
+                            ..PlannedRoute::new(&it.0)
+                        }),
+                        &Slot::Unserved(reason) => {
+                            unserved.push(Unserved { consumer: consumer.clone(), reason })
+                        }
+                        Slot::Refused | Slot::Former => {}
+                    }
+                }
+                PolicyPlan::new(key, &held.verdict, routes, unserved)
             });
-            let unserved = held.consumers.iter().filter_map(|(consumer, slot)| {
-                Some(Unserved { consumer: consumer.clone(), reason: *slot.as_ref().err()? })
-            });
-            PolicyPlan::new(key, &held.verdict, routes.collect(), unserved.collect())
-        });
-        Plan { policies: policies.collect() }
+        Plan { policies: policies.collect(), cluster_service_routes: self.write_pods().finish() }
     }
 
-    fn installation(&self, policy: &Key, route: &Route) -> Installation {
-        let why = self.kernel.state(policy, route).err().map(|why| why.to_string());
-        let packets =
-            why.is_none().then(|| self.kernel.dataplane.packets(&RouteId::of(&route.path)));
-        Installation { installed: why.is_none(), why, packets: packets.flatten() }
+    pub(super) fn write_pods(&self) -> Writer<'_> {
+        let mut writer = Writer::new(&self.inputs.pods, self.inputs.tracker.now());
+        for (&consumer, held) in self.pods.held.iter().sorted_by_key(|(_, held)| &held.pod.key) {
+            let installation =
+                |target| Some(self.installation(&RouteId { consumer, target, inbound: None }));
+            writer.add(&held.pod.key, self.node(), &held.pod.as_consumer(), installation);
+        }
+        writer
+    }
+
+    pub(super) fn state(&self, id: &RouteId) -> Result<(), NotInstalled> {
+        self.ledger.state(id, &self.inputs)
+    }
+
+    fn installation(&self, id: &RouteId) -> Installation {
+        let why = self.state(id).err().map(|why| why.to_string());
+        let counts = self.ledger.dataplane.counts(id).filter(|_| why.is_none());
+        let packets = counts.map(|it| Packets {
+            requests: it.requests,
+            replies: it.replies,
+            drops: it.drops,
+        });
+        Installation { installed: why.is_none(), why, packets }
+    }
+
+    /// Routes come before policies.
+    pub fn troubles(&self) -> Vec<Trouble> {
+        let of_pods = self
+            .pods
+            .held
+            .values()
+            .flat_map(|held| held.granted.iter().map(|(id, route, _)| (route, id)));
+        let slots = self.policies.consumers.values().flat_map(|consumer| &consumer.slots);
+        let of_policies = slots.filter_map(|(policy, slot)| Some((policy, &slot.route()?.1)));
+        let mut troubles = BTreeMap::new();
+        for (key, why) in
+            of_pods.chain(of_policies).filter_map(|(key, id)| Some((key, self.state(id).err()?)))
+        {
+            let trouble = troubles.entry(key).or_insert_with(|| Trouble {
+                route: key.to_string(),
+                count: 0,
+                why: why.to_string(),
+            });
+            trouble.count += 1;
+        }
+        troubles.into_values().collect()
+    }
+
+    /// Stands for the version of every route that has been applied.
+    pub fn routes_stamp(&self) -> u64 {
+        self.pods.judged.values().fold(0, |stamp, route| stamp ^ route.stamp)
+    }
+
+    /// The policies that this node holds anything for.
+    pub fn held_policies(&self) -> impl Iterator<Item = &Key> {
+        self.policies.reconciled.keys().chain(self.policies.failing()).unique()
+    }
+
+    /// The policies that were deleted last, and of which nothing is left here.
+    pub fn revoked_policies(&self) -> impl Iterator<Item = &Key> {
+        self.policies.revoked.iter().filter(|policy| !self.policies.has_failures(policy))
+    }
+
+    /// A workload of this node's, or a consumer of one, and whether it is a pod.
+    pub fn workload_name(&self, id: WorkloadId) -> Option<(&Key, bool)> {
+        let pod = self.pods.held.get(&id).map(|held| (&held.pod.key, true));
+        pod.or_else(|| Some((self.policies.names.get(&id)?, false)))
+    }
+
+    /// The policy or route that a packet to this target falls under, and what it calls the producer.
+    pub fn attribute(
+        &self,
+        consumer: WorkloadId,
+        target: Target,
+        producer: Option<WorkloadId>,
+    ) -> Option<(Key, Option<Key>)> {
+        if let Some(held) = self.pods.held.get(&consumer) {
+            let claims =
+                self.inputs.pods.claims(&held.pod.as_consumer(), self.inputs.tracker.now());
+            let on_address = claims.iter().filter(|claim| claim.target.address == target.address);
+            let claim = on_address.min_by_key(|claim| claim.target != target)?;
+            let producer =
+                producer.and_then(|id| self.inputs.pods.producer_name(&claim.service, id));
+            return Some((claim.route.key.clone(), producer));
+        }
+        let cell = self.cell();
+        let slots = &self.policies.consumers.get(self.policies.names.get(&consumer)?)?.slots;
+        let candidates = slots.iter().filter_map(|(key, slot)| {
+            let policy = cell.policies().get(key)?;
+            let endpoint = cell.endpoint(&policy.endpoint);
+            let is_dialled =
+                [policy.frontend, endpoint.map(|it| it.address)].contains(&Some(target.address));
+            let is_exact = endpoint
+                .is_some_and(|it| (it.protocol, it.port.get()) == (target.protocol, target.port));
+            is_dialled.then_some((!is_exact, key, slot))
+        });
+        let (_, policy, slot) = candidates.min_by_key(|(is_inexact, ..)| *is_inexact)?;
+        let producers = slot.route().into_iter().flat_map(|(route, _)| &route.path.producers);
+        let mut named = producers
+            .filter(|it| producer == Some(WorkloadId::of(it.peer.key.namespace(), &it.peer.uid)));
+        Some((policy.clone(), named.next().map(|it| it.peer.key.clone())))
     }
 
     /// How many routes a consumer has here, once it is ready and every one that the plan gives it is
@@ -86,32 +238,20 @@ impl Controller {
                 attachment.not_ready.iter().join("")
             ));
         };
-        if consumer.node != self.node {
+        if consumer.node != self.inputs.node {
             return Err(format!(
                 "VPCAttachment {key} is on node {:?}, not this one",
                 consumer.node
             ));
         }
         let mut count = 0;
-        for policy in self.cell().policies_selecting(consumer) {
-            let service = self.tracker.decide(policy).1;
-            let Some(Ok(route)) =
-                service.and_then(|service| service.route_on(&self.node, consumer))
-            else {
-                continue;
-            };
-            let held = self
-                .policies
-                .get(&policy.key)
-                .and_then(|held| held.consumers.get(key)?.as_deref().ok());
-            let is_current = held == Some(&route) && !self.queue.is_pending(&policy.key, key);
-            let state = if is_current {
-                self.kernel.state(&policy.key, &route)
-            } else {
-                Err(NotInstalled::Pending)
-            };
-            state
-                .map_err(|why| format!("its route from {} is not installed: {why}", policy.key))?;
+        for (policy, slot) in self.plan_consumer(key).iter().flat_map(|(planned, _)| &planned.slots)
+        {
+            let Some((_, id)) = slot.route() else { continue };
+            let is_current = self.policies.slot(policy, key) == Some(slot)
+                && !self.queue.is_pending(policy, key);
+            let state = if is_current { self.state(id) } else { Err(NotInstalled::Pending) };
+            state.map_err(|why| format!("its route from {policy} is not installed: {why}"))?;
             count += 1;
         }
         Ok(count)

@@ -1,26 +1,15 @@
 //! What the controller asks of the kernel, and the eBPF implementation of it.
 
+mod dry_run;
 #[cfg(target_os = "linux")]
 pub mod kernel;
 
-use jiff::Timestamp;
+use std::net::{IpAddr, SocketAddr};
 
-use crate::Key;
-use crate::api::Name;
-use crate::plan::{Packets, Path, Target};
+pub use dry_run::DryRun;
 
-/// One route in the kernel, however many policies claim it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RouteId {
-    pub consumer: Key,
-    pub target: Target,
-}
-
-impl RouteId {
-    pub fn of(path: &Path) -> Self {
-        Self { consumer: path.consumer.key.clone(), target: path.target }
-    }
-}
+use crate::api::{Name, Protocol};
+use crate::route::{Binding, Grant, Member, NodeId, Route, RouteId, SetId, WorkloadId};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum NotInstalled {
@@ -30,13 +19,29 @@ pub enum NotInstalled {
     NoInterface(Name),
     #[error("interface {0:?} is also named by another ready attachment, or is a fabric interface")]
     SharedInterface(Name),
+    #[error("no veth of this node leads to the pod; macvlan, ipvlan and SR-IOV cannot be served")]
+    NoVeth,
+    #[error("several veths lead to the pod's addresses; with NRI the runtime says which is its")]
+    SeveralVeths,
+    #[error("waiting for the pod's sandbox")]
+    NoSandbox,
+    #[error("another workload on the same interface has a route for this address and port")]
+    TargetTaken,
     #[error("remote routes need the agent to run with --fabric-interface")]
     NoFabric,
-    #[error("the consumer is its own producer, and its answers would not pass through the node")]
-    OwnProducer,
+    #[error("this node has no route to SID {0} through its fabric interface")]
+    NoRouteToSid(std::net::Ipv6Addr),
+    #[error(
+        "node {0} does not answer through the tunnel; is its UDP port open, and an agent installed there?"
+    )]
+    SilentNode(Name),
+    #[error("the producer's node has no Node object to give the tunnel its address")]
+    UnknownNode,
     #[error("waiting for the policy to be reconciled")]
     Pending,
-    #[error("the {0} map is full; raise --max-routes")]
+    #[error("the routes map is full; raise --max-routes")]
+    TooManyRoutes,
+    #[error("the {0} map is full")]
     MapFull(&'static str),
     #[error("{0}")]
     Kernel(String),
@@ -45,12 +50,12 @@ pub enum NotInstalled {
 impl NotInstalled {
     /// Whether trying again might help. The others wait for an event.
     pub fn is_failure(&self) -> bool {
-        matches!(self, Self::MapFull(_) | Self::Kernel(_))
+        matches!(self, Self::TooManyRoutes | Self::MapFull(_) | Self::Kernel(_))
     }
 }
 
 /// A network interface of this node.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Link {
     pub index: u32,
     pub name: Name,
@@ -58,6 +63,14 @@ pub struct Link {
     pub running: bool,
     /// The index of the bridge that it is a port of.
     pub bridge: Option<u32>,
+    pub peer: Option<Peer>,
+}
+
+/// A veth's other end, in another network namespace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Peer {
+    pub namespace: i32,
+    pub index: u32,
 }
 
 #[derive(Debug)]
@@ -66,12 +79,15 @@ pub enum LinkEvent {
     Listed(Vec<Link>),
     Changed(Link),
     Gone(u32),
+    /// The IPv6 routing table changed.
+    Rerouted,
 }
 
 /// Something that a route runs through.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Via {
     Interface(Name),
+    Pod(WorkloadId),
     Fabric,
 }
 
@@ -83,6 +99,36 @@ pub struct Device {
     pub id: u32,
 }
 
+/// What one route has carried.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub requests: u64,
+    pub replies: u64,
+    pub drops: u64,
+    pub flows: u64,
+}
+
+impl Counts {
+    /// Adds what a route has carried between two readings.
+    pub fn add_rise(&mut self, before: Self, after: Self) {
+        self.requests += after.requests.saturating_sub(before.requests);
+        self.replies += after.replies.saturating_sub(before.replies);
+        self.drops += after.drops.saturating_sub(before.drops);
+        self.flows += after.flows.saturating_sub(before.flows);
+    }
+}
+
+/// A flow that opened or a packet that was dropped, as its consumer sees it.
+pub struct Sighting {
+    pub time: jiff::Timestamp,
+    pub dropped_as: Option<&'static str>,
+    pub consumer: Option<WorkloadId>,
+    pub producer: Option<WorkloadId>,
+    pub protocol: Option<Protocol>,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+}
+
 #[derive(Default)]
 pub struct Usage {
     /// Packets by outcome, since the maps were created.
@@ -91,59 +137,44 @@ pub struct Usage {
     pub maps: Vec<(&'static str, usize, usize)>,
 }
 
-/// The defaults are those of a dataplane that holds nothing.
+/// Every write may be repeated, and costs little when it changes nothing.
 pub trait Dataplane: Send {
-    /// Makes the kernel carry this path. After an error it carries nothing for the path's ID.
-    fn install(&mut self, path: &Path, valid_until: Option<Timestamp>) -> Result<(), NotInstalled>;
+    /// Finds the workload's device and hooks it, or with `None` forgets the workload. Its routes
+    /// follow when they are next installed.
+    fn bind(&mut self, workload: WorkloadId, binding: Option<Binding>) -> Result<(), NotInstalled>;
 
-    fn remove(&mut self, _: &RouteId) -> Result<(), NotInstalled> {
-        Ok(())
-    }
+    /// No members is the same as no set.
+    fn set_members(&mut self, set: SetId, members: &[Member]) -> Result<(), NotInstalled>;
 
-    /// Reads an installed route back. If it differs, the next `install` writes it again.
-    fn verify(&mut self, _: &RouteId) -> bool {
-        true
-    }
+    fn set_node(&mut self, node: NodeId, address: Option<IpAddr>) -> Result<(), NotInstalled>;
 
-    /// Says whether any local attachment, ready or not, names the interface.
-    fn set_named(&mut self, _interface: &Name, _named: bool) {}
+    /// After an error no new flow gets through, but the address stays guarded if it can.
+    fn install(&mut self, id: &RouteId, route: &Route) -> Result<(), NotInstalled>;
+
+    fn remove(&mut self, id: &RouteId) -> Result<(), NotInstalled>;
+
+    /// Whether this agent, or the one before it, has a route that admits the grant.
+    fn admits(&self, grant: Grant) -> bool;
+
+    /// Reads a route back. If it differs, the next `install` writes it again.
+    fn verify(&mut self, id: &RouteId) -> bool;
 
     /// Returns what appeared, went or was recreated.
-    fn apply_link_event(&mut self, _: LinkEvent) -> Vec<Via> {
-        Vec::new()
-    }
+    fn apply_link_event(&mut self, event: LinkEvent) -> Vec<Via>;
 
     /// Ends the first pass: hooks the interfaces, and only then removes what an earlier agent left.
     /// Returns the interfaces that could not be hooked.
-    fn take_over(&mut self) -> Vec<Via> {
-        Vec::new()
-    }
+    fn take_over(&mut self) -> Vec<Via>;
 
     /// Repairs whatever no route accounts for, and returns how many repairs that took.
-    fn sweep(&mut self) -> usize {
-        0
-    }
+    fn sweep(&mut self) -> usize;
 
-    /// Lets go of what has been unused for a while.
-    fn tidy(&mut self) {}
+    /// Lets go of a little of what has been unused for a while. Returns whether there is more.
+    fn tidy(&mut self) -> bool;
 
-    fn device(&self, _interface: &str) -> Option<Device> {
-        None
-    }
+    fn device(&self, workload: WorkloadId) -> Option<Device>;
 
-    fn packets(&self, _: &RouteId) -> Option<Packets> {
-        None
-    }
+    fn counts(&self, id: &RouteId) -> Option<Counts>;
 
-    fn usage(&self) -> Usage {
-        Usage::default()
-    }
-}
-
-pub struct DryRun;
-
-impl Dataplane for DryRun {
-    fn install(&mut self, _: &Path, _: Option<Timestamp>) -> Result<(), NotInstalled> {
-        Err(NotInstalled::DryRun)
-    }
+    fn usage(&self) -> Usage;
 }

@@ -1,11 +1,12 @@
 //! Probes this node's producers of Spread endpoints, and turns the results into decisions.
 //!
-//! A decision changes no route by itself. It goes into a report, and every node, this one included,
-//! plans from the reports, so that all of them agree.
+//! A decision steers this node's own consumers at once. It also goes into a report, which every
+//! node plans from, so that all of them agree.
 
 #[cfg(target_os = "linux")]
 pub mod connect;
 mod decision;
+mod horizon;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -19,12 +20,14 @@ use strum::IntoEnumIterator;
 use tracing::info;
 
 pub use decision::{Decision, ProbeError};
+pub use horizon::Horizon;
 
 use crate::Key;
 use crate::api::{HealthCheck, Name, Port, ProbeState};
 use crate::cell::{Endpoint, Ready};
-use crate::controller::Controller;
+use crate::controller::{Controller, Probed};
 use crate::dataplane::Device;
+use crate::plan::Health;
 use crate::server::{Gauges, register};
 
 /// Endpoints that share a producer and a health check have equal probes, and so share one.
@@ -79,6 +82,18 @@ impl Prober {
         self.decisions.keys()
     }
 
+    pub fn findings(&self) -> Probed {
+        let finding = |probe: &Probe| match self.decision(probe)?.state {
+            ProbeState::Healthy => Some((probe.producer.clone(), Health::Healthy)),
+            ProbeState::Unhealthy => Some((probe.producer.clone(), Health::Unhealthy)),
+            ProbeState::Unknown => None,
+        };
+        let duties = self.duties.iter().flat_map(HashMap::values);
+        duties
+            .map(|duty| (duty.endpoint.clone(), duty.probes.iter().filter_map(finding).collect()))
+            .collect()
+    }
+
     /// Works out what to probe. Returns the reports that this affects.
     pub fn replan(&mut self, controller: &Controller, now: Timestamp) -> Vec<Key> {
         let (cell, node) = (controller.cell(), controller.node());
@@ -89,8 +104,7 @@ impl Prober {
             };
             let mut probes = Vec::new();
             for producer in pool.on(node).filter_map(|key| cell.attachments().ready(key)) {
-                let probe =
-                    Probe::new(endpoint, check, producer, controller.device(&producer.interface));
+                let probe = Probe::new(endpoint, check, producer, controller.device(producer.id()));
                 // A restarted agent stands by what it reported, so a restart moves no traffic.
                 let reported =
                     cell.reports().entry(endpoint, &producer).filter(|_| !self.is_planned());

@@ -5,12 +5,15 @@ use serde_json::{Value, json};
 const LAST_APPLIED: &str =
     "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
 
-/// Only labels and spec come from the manifest. The UID, generation and status stay the live ones.
+/// Only labels and spec, or a slice's entries, come from the manifest. The UID, generation and status stay the live ones.
 pub fn apply(live: Option<&str>, manifest: &str) -> String {
     let parse = |json: Option<&str>| {
         json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or(json!({}))
     };
-    let applied_part = |object: Value| json!({"metadata": {"labels": object["metadata"]["labels"]}, "spec": object["spec"]});
+    let applied_part = |object: Value| {
+        let [spec, ports, endpoints] = ["spec", "ports", "endpoints"].map(|field| &object[field]);
+        json!({"metadata": {"labels": object["metadata"]["labels"]}, "spec": spec, "ports": ports, "endpoints": endpoints})
+    };
     let mut live = parse(live);
     let last = applied_part(parse(live.pointer(LAST_APPLIED).and_then(Value::as_str)));
     merge(&mut live, &last, &applied_part(parse(Some(manifest))));

@@ -1,5 +1,6 @@
 //! A cell's objects at one moment, from manifests or from a cluster.
 
+mod cluster;
 mod merge;
 mod read;
 mod schema;
@@ -9,17 +10,14 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
+use itertools::Itertools;
 use jiff::Timestamp;
-use kube::Client;
-use strum::IntoEnumIterator;
 use tracing::warn;
 
-use crate::Key;
-use crate::api::Kind;
-use crate::cell::{Cell, DEFAULT_BGP_NAMESPACE, Update};
-use crate::plan::{Plan, Planner};
-use crate::watch::Collection;
+use crate::cell::{Cell, DEFAULT_BGP_NAMESPACE};
+use crate::source::{Cells, Kind, Update};
+use crate::{Key, Plan, Transport, pods};
 
 /// A manifest that cannot be read, or that the API server would refuse. It names the source, and
 /// where they apply the object and the field.
@@ -37,6 +35,7 @@ pub struct Snapshot {
     objects: BTreeMap<(Kind, Key), String>,
     default_namespace: String,
     bgp_namespace: String,
+    transport: Transport,
 }
 
 impl Default for Snapshot {
@@ -52,6 +51,7 @@ impl Snapshot {
             objects: BTreeMap::new(),
             default_namespace: "default".into(),
             bgp_namespace: DEFAULT_BGP_NAMESPACE.into(),
+            transport: Transport::default(),
         }
     }
 
@@ -63,6 +63,11 @@ impl Snapshot {
     /// Sets where the BGPRouters and BGPVRFInstances are. It starts as `galactic-system`.
     pub fn with_bgp_namespace(self, namespace: &str) -> Self {
         Self { bgp_namespace: namespace.into(), ..self }
+    }
+
+    /// Sets how policies' paths cross between nodes. It starts as SRv6.
+    pub fn with_transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
     }
 
     /// Adds YAML documents, JSON or a `List`, as kubectl would take them. Unrelated kinds are skipped,
@@ -97,22 +102,13 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Every policy's verdict and routes at the given time.
+    /// Every policy's and every ClusterServiceRoute's verdict and routes at the given time.
     pub fn plan(&self, now: Timestamp) -> Plan {
-        Planner::new(&self.cell(), now).document()
+        self.cells().plan(now)
     }
 
-    pub(crate) async fn add_cluster(&mut self, client: &Client) -> anyhow::Result<()> {
-        for kind in Kind::iter() {
-            let add = |head: crate::watch::Head<'_>, json: &str| {
-                drop(self.objects.insert((kind, head.key()), json.into()))
-            };
-            Collection::new(kind.resource())
-                .list(client, add)
-                .await
-                .with_context(|| format!("cannot list {kind}"))?;
-        }
-        Ok(())
+    pub(crate) fn has(&self, kind: Kind) -> bool {
+        self.objects.keys().any(|(other, _)| *other == kind)
     }
 
     /// The cluster as it would be after `kubectl apply` of these manifests.
@@ -128,9 +124,20 @@ impl Snapshot {
         Ok(after)
     }
 
-    pub(crate) fn cell(&self) -> Cell {
-        let mut cell = Cell::new(&self.bgp_namespace);
-        for ((kind, key), json) in &self.objects {
+    pub(crate) fn cells(&self) -> Cells {
+        let mut cell = Cells::new(Cell::new(&self.bgp_namespace, self.transport));
+        // Files often hold pods without their namespaces.
+        let homes = self
+            .objects
+            .keys()
+            .filter(|(kind, _)| *kind == Kind::POD)
+            .map(|(_, pod)| pod.namespace());
+        let bare = String::from(r#"{"metadata": {}}"#);
+        let implied: Vec<_> = homes
+            .dedup()
+            .map(|name| (Kind::Pods(pods::Kind::Namespace), Key::new("", name)))
+            .collect();
+        for ((kind, key), json) in implied.iter().map(|id| (id, &bare)).chain(&self.objects) {
             match Update::decode(*kind, key, json) {
                 Ok(update) => cell.apply(update),
                 Err(error) => {

@@ -4,6 +4,7 @@
 //! schema preserves it, and a list can have keys.
 
 use itertools::Itertools;
+use regex::Regex;
 use serde_json::{Map, Value};
 
 /// The server treats a null field as an absent one.
@@ -26,7 +27,18 @@ pub fn check(schema: &Value, value: &Value, path: &str) -> Result<(), String> {
             allowed.iter().filter(|it| !it.is_null()).join(", ")
         ));
     }
-    match (schema["type"].as_str(), value) {
+    let either = (schema["x-kubernetes-int-or-string"] == true).then_some(if value.is_string() {
+        "string"
+    } else {
+        "integer"
+    });
+    let pattern = schema["pattern"].as_str().and_then(|pattern| Regex::new(pattern).ok());
+    if let Some((pattern, _)) =
+        pattern.zip(value.as_str()).filter(|(pattern, text)| !pattern.is_match(text))
+    {
+        return Err(format!("{path}: {value} does not match {pattern}"));
+    }
+    match (schema["type"].as_str().or(either), value) {
         (Some("object"), Value::Object(fields)) => check_fields(schema, fields, path),
         (Some("array"), Value::Array(items)) => check_items(schema, items, path),
         (Some("string"), Value::String(text)) => check_bounds(
@@ -87,8 +99,10 @@ fn check_items(schema: &Value, items: &[Value], path: &str) -> Result<(), String
         check(&schema["items"], item, &format!("{path}[{position}]"))?;
     }
     let Some(keys) = schema["x-kubernetes-list-map-keys"].as_array() else { return Ok(()) };
-    let identity =
-        |item: &Value| keys.iter().filter_map(Value::as_str).map(|key| &item[key]).join("/");
+    let identity = |item: &Value| {
+        let value = |key| item.get(key).unwrap_or(&schema["items"]["properties"][key]["default"]);
+        keys.iter().filter_map(Value::as_str).map(value).join("/")
+    };
     items
         .iter()
         .map(identity)

@@ -4,18 +4,19 @@ use std::collections::HashMap;
 
 use kube::core::cel::{CompiledSchema, Validator, apply_defaults, compile_schema};
 use serde_json::Value;
-use strum::IntoEnumIterator;
 
 use super::schema;
 use crate::Key;
-use crate::api::{API_VERSION, Kind, Object, parse};
-use crate::cell::Update;
+use crate::api::{Object, parse};
 use crate::key::{is_namespace, is_subdomain};
 use crate::selector::{is_label_key, is_label_value};
+use crate::source::{Kind, Update};
 
 thread_local! {
     static SCHEMAS: HashMap<Kind, (Value, CompiledSchema)> =
-        Kind::iter().map(|kind| (kind, (kind.schema(), compile_schema(&kind.schema())))).collect();
+        Kind::all()
+        .filter_map(|kind| Some((kind, (kind.schema()?, compile_schema(&kind.schema()?)))))
+        .collect();
     static VALIDATOR: Validator = Validator::new();
 }
 
@@ -35,29 +36,39 @@ pub fn accept(mut document: Value, default_namespace: &str) -> Result<Option<Acc
     if written == "List" {
         return Err("a List has no array named items".into());
     }
-    let Some(kind) = Kind::iter().find(|kind| written.eq_ignore_ascii_case(kind.into())) else {
+    let Some(kind) = Kind::all().find(|kind| written.eq_ignore_ascii_case(kind.name())) else {
         return Ok(None);
     };
     let namespace =
         document["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty());
-    let key = Key::new(namespace.unwrap_or(default_namespace), &name);
+    let key = Key::new(
+        if kind.is_namespaced() { namespace.unwrap_or(default_namespace) } else { "" },
+        &name,
+    );
+    // Kubernetes' own kinds are not ours to judge, and other groups have kinds of the same names.
+    if matches!(kind, Kind::Pods(_)) && !kind.is_owned() {
+        let is_theirs = document["apiVersion"] == kind.resource().api_version && !name.is_empty();
+        schema::prune_nulls(&mut document);
+        return Ok(is_theirs.then(|| ((kind, key), document.to_string())));
+    }
     check(kind, &key, &mut document)
         .map(|json| Some(((kind, key.clone()), json)))
         .map_err(|cause| format!("{kind} {key}: {cause}"))
 }
 
 fn check(kind: Kind, key: &Key, document: &mut Value) -> Result<String, String> {
-    if document["kind"] != <&str>::from(kind) {
+    if document["kind"] != kind.name() {
         return Err(format!("kind: is {}, but must be written {kind}", document["kind"]));
     }
-    if document["apiVersion"] != API_VERSION {
+    let api_version = kind.resource().api_version;
+    if document["apiVersion"] != api_version {
         return Err(format!(
-            "apiVersion: is {}, but must be {API_VERSION}",
+            "apiVersion: is {}, but must be {api_version}",
             document["apiVersion"]
         ));
     }
     schema::prune_nulls(document);
-    check_metadata(key, document)?;
+    check_metadata(kind, key, document)?;
 
     // The server checks these itself, and takes no status along with an owned kind's spec.
     let mut body = document.clone();
@@ -85,11 +96,12 @@ fn check(kind: Kind, key: &Key, document: &mut Value) -> Result<String, String> 
     Ok(json)
 }
 
-fn check_metadata(key: &Key, document: &Value) -> Result<(), String> {
+fn check_metadata(kind: Kind, key: &Key, document: &Value) -> Result<(), String> {
     let metadata = &document["metadata"];
-    for (field, is_valid) in
-        [("name", is_subdomain(key.name())), ("namespace", is_namespace(key.namespace()))]
-    {
+    for (field, is_valid) in [
+        ("name", is_subdomain(key.name())),
+        ("namespace", !kind.is_namespaced() || is_namespace(key.namespace())),
+    ] {
         match &metadata[field] {
             Value::Null if field == "name" => return Err("metadata.name: is required".into()),
             Value::Null | Value::String(_) if is_valid => {}

@@ -27,7 +27,9 @@ impl Health {
 pub fn health(cell: &Cell, endpoint: &Endpoint, producer: Ready<'_>, now: Timestamp) -> Health {
     match cell.reports().entry(endpoint, &producer) {
         None => Health::Unknown,
-        Some(entry) if entry.expiry().is_none_or(|expiry| expiry <= now) => Health::Expired,
+        Some(entry) if entry.expiry().is_none_or(|expiry| expiry <= cell.health_time(now)) => {
+            Health::Expired
+        }
         Some(entry) => match entry.state {
             ProbeState::Healthy => Health::Healthy,
             ProbeState::Unhealthy => Health::Unhealthy,
@@ -84,14 +86,7 @@ impl<'a> Service<'a> {
                 return Some(Choice::Remote(remote));
             }
         }
-        let drains = |health| match health {
-            Health::Unhealthy => local.iter().any(|&(_, other)| other != Health::Unhealthy),
-            Health::Unknown => any(Health::Healthy),
-            Health::Healthy | Health::Expired => false,
-        };
-        let members: Vec<_> =
-            local.iter().map(|&(producer, health)| (producer, drains(health))).collect();
-        (!members.is_empty()).then_some(Choice::Local(members))
+        (!local.is_empty()).then(|| Choice::Local(draining(&local).collect()))
     }
 
     /// Rendezvous hashing among the other nodes' producers in `group`, so that losing a producer
@@ -113,6 +108,16 @@ impl<'a> Service<'a> {
             .map(|producer| (producer, health(self.cell, self.endpoint, producer, self.now)))
             .collect()
     }
+}
+
+/// Each of one node's producers, with whether it leaves new flows to the others.
+pub fn draining<'a>(local: &[(Ready<'a>, Health)]) -> impl Iterator<Item = (Ready<'a>, bool)> {
+    let drains = |health| match health {
+        Health::Unhealthy => local.iter().any(|&(_, other)| other != Health::Unhealthy),
+        Health::Unknown => local.iter().any(|&(_, other)| other == Health::Healthy),
+        Health::Healthy | Health::Expired => false,
+    };
+    local.iter().map(move |&(producer, health)| (producer, drains(health)))
 }
 
 /// FNV-1a, then the SplitMix64 finalizer. Every node and every release must agree on this.

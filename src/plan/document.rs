@@ -6,14 +6,17 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Reason, Route, RouteKind, UnservedReason, Verdict};
-use crate::{Key, Protocol};
+use crate::{Key, Protocol, ServiceRoutePlan};
 
-/// Every policy's verdict and routes.
+/// Every policy's and every ClusterServiceRoute's verdict and routes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Plan {
     /// Sorted by namespace and name.
     pub policies: Vec<PolicyPlan>,
+    /// Sorted by name. The key is left out where there are none.
+    #[serde(rename = "clusterServiceRoutes", default, skip_serializing_if = "Vec::is_empty")]
+    pub cluster_service_routes: Vec<ServiceRoutePlan>,
 }
 
 /// What one policy comes to.

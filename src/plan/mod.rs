@@ -12,13 +12,14 @@ mod verdict;
 #[cfg(test)]
 mod tests;
 
-pub use choice::{Choice, Health, health};
+pub use choice::{Choice, Health, draining, health};
 pub use claims::{Contest, contests};
 pub use document::{
     Installation, Packets, Plan, PlannedProducer, PlannedRoute, PolicyPlan, Unserved,
 };
-pub use route::{Path, Peer, Producer, Reach, Route, RouteKind, Target, UnservedReason, digest};
+pub use route::{Path, Reach, Route, RouteKind, UnservedReason, digest};
 pub use sid::{sid, vrf_name};
+pub use trace::Miss;
 pub use verdict::{Reason, Service, Verdict, judge};
 
 use std::collections::{BTreeSet, HashMap};
@@ -88,6 +89,6 @@ impl<'a> Planner<'a> {
                     unserved,
                 )
             });
-        Plan { policies: policies.collect() }
+        Plan { policies: policies.collect(), cluster_service_routes: Vec::new() }
     }
 }

@@ -1,7 +1,6 @@
 //! Routes: what one node must do for one consumer of one policy.
 
-use std::fmt;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,22 +8,9 @@ use sha2::{Digest, Sha256};
 
 use super::{Choice, Service, sid};
 use crate::Key;
-use crate::api::{Name, Protocol};
-use crate::cell::Ready;
-
-/// What a consumer dials.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Target {
-    pub address: IpAddr,
-    pub protocol: Protocol,
-    pub port: u16,
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", SocketAddr::new(self.address, self.port), self.protocol)
-    }
-}
+use crate::api::Name;
+use crate::cell::{Ready, Transport};
+use crate::route::Target;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Route {
@@ -65,10 +51,10 @@ pub struct Producer {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Reach {
     Local,
-    /// The consumer is here and the producer is not.
-    Outbound(Sids),
+    /// The consumer is here and the producer is not. Without SIDs, the way is the tunnel.
+    Outbound(Option<Sids>),
     /// The producer is here and the consumer is not.
-    Inbound(Sids),
+    Inbound(Option<Sids>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -130,16 +116,10 @@ pub enum UnservedReason {
 }
 
 impl Path {
-    /// Whether a workload would dial a frontend to reach itself. Its answers would never leave it, so
-    /// the node could not give them the frontend's address.
-    pub fn loops_through(&self, producer: &Producer) -> bool {
-        producer.peer.key == self.consumer.key && self.target.address != self.service
-    }
-
     pub fn sids(&self) -> Option<Sids> {
         match self.reach {
             Reach::Local => None,
-            Reach::Outbound(sids) | Reach::Inbound(sids) => Some(sids),
+            Reach::Outbound(sids) | Reach::Inbound(sids) => sids,
         }
     }
 
@@ -161,21 +141,19 @@ impl Service<'_> {
             }
             Choice::Local(_) => vec![route(RouteKind::Local, &consumer.node, Reach::Local)],
             Choice::Remote(producer) => {
-                let (Ok(near), Ok(far)) = (sid(self.cell, &consumer), sid(self.cell, producer))
-                else {
-                    return Err(UnservedReason::SidUnavailable);
+                let sids = match self.cell.transport() {
+                    Transport::Vxlan => None,
+                    Transport::Srv6 => {
+                        let both =
+                            sid(self.cell, &consumer).ok().zip(sid(self.cell, producer).ok());
+                        Some(both.ok_or(UnservedReason::SidUnavailable)?)
+                    }
                 };
+                let outbound = Reach::Outbound(sids.map(|(own, peer)| Sids { own, peer }));
+                let inbound = Reach::Inbound(sids.map(|(peer, own)| Sids { own, peer }));
                 vec![
-                    route(
-                        RouteKind::RemoteConsumer,
-                        &consumer.node,
-                        Reach::Outbound(Sids { own: near, peer: far }),
-                    ),
-                    route(
-                        RouteKind::RemoteProducer,
-                        &producer.node,
-                        Reach::Inbound(Sids { own: far, peer: near }),
-                    ),
+                    route(RouteKind::RemoteConsumer, &consumer.node, outbound),
+                    route(RouteKind::RemoteProducer, &producer.node, inbound),
                 ]
             }
         })
@@ -214,8 +192,12 @@ impl Service<'_> {
         };
         let producers = choice.members().into_iter().map(|(producer, draining)| {
             let next_hop = producer.address_like(service).unwrap_or(service);
-            let owns_service = next_hop == service || producer.addresses.contains(&service);
-            Producer { peer: peer(producer), draining, next_hop, owns_service }
+            Producer {
+                peer: peer(producer),
+                draining,
+                next_hop,
+                owns_service: producer.owns(service),
+            }
         });
         let path = Path {
             node: node.clone(),

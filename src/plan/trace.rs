@@ -56,20 +56,14 @@ impl<'a> Planner<'a> {
             Err(UnservedReason::SidUnavailable) => return miss("SID", no_sid(&service, consumer)),
         };
         self.check_interface(&consumer.key)?;
-        let usable = route.path.producers.iter().map(|it| {
-            if route.path.loops_through(it) {
-                let endpoint = &service.endpoint.key;
-                return miss("producer", format!("it is itself the producer of ServiceEndpoint {endpoint}, and cannot reach itself through a frontend"));
-            }
-            self.check_interface(&it.peer.key)
-        });
+        let usable = route.path.producers.iter().map(|it| self.check_interface(&it.peer.key));
         usable.reduce(Result::or).unwrap_or(Ok(())).map(|()| route)
     }
 
     fn check_interface(&self, key: &Key) -> Result<(), Miss> {
         let attachments = self.cell.attachments();
         let Some(own) = attachments.ready(key) else { return Ok(()) };
-        let mut neighbours = attachments.ready_on(&own.node);
+        let mut neighbours = attachments.on(&own.node).filter_map(Attachment::ready);
         match neighbours.find(|it| it.interface == own.interface && it.key != own.key) {
             Some(other) => miss(
                 "interface",
@@ -84,14 +78,9 @@ impl<'a> Planner<'a> {
 }
 
 fn check_spec(policy: &Policy, attachment: &Attachment) -> Result<(), Miss> {
-    if let Some(unmet) =
-        policy.selector.as_ref().ok().and_then(|selector| selector.first_unmet(&attachment.labels))
+    if let Some(why) = policy.selector.as_ref().ok().and_then(|it| it.objection(&attachment.labels))
     {
-        let has = attachment
-            .labels
-            .get(&unmet.key)
-            .map_or(format!("no label {}", unmet.key), |value| format!("{}={value}", unmet.key));
-        return miss("label", format!("the selector wants {unmet}, but it has {has}"));
+        return miss("label", why);
     }
     match &policy.vpc {
         Some(pin) if pin.key != attachment.vpc => miss(

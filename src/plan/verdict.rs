@@ -6,10 +6,11 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Health, Target};
+use super::Health;
 use crate::Key;
 use crate::cell::{AUTHORIZATION_WINDOW, Cell, Endpoint, Policy, Pool, Ready};
 use crate::clock::Shift;
+use crate::route::Target;
 
 /// A condition's message may hold 32,768 characters, and a key up to 317.
 const MAX_RIVALS_NAMED: usize = 100;

@@ -41,19 +41,32 @@ pub fn apply(cell: &mut Cell, update: Update, now: Timestamp) -> (Cause, Effects
 
 /// The effects of the clock moving from `before` to `now`.
 pub fn time(cell: &Cell, before: Timestamp, now: Timestamp) -> Effects {
-    let crossed =
-        cell.boundaries_after(before.min(now)).take_while(|(time, _)| *time <= before.max(now));
-    let mut effects = Effects::new();
-    for boundary in crossed.map(|(_, boundary)| boundary).collect::<BTreeSet<_>>() {
-        match boundary {
-            Boundary::Authorization(policy) => effects.push((policy.clone(), Effect::Whole)),
-            Boundary::Expiry(report) => {
-                let subjects = subjects(cell.reports().get(report));
-                effects.extend(health_changes(cell, &healths(cell, &subjects, before), now));
-            }
-        }
-    }
-    effects
+    let started_or_ended =
+        crossed(cell, before, now).into_iter().filter_map(|boundary| match boundary {
+            Boundary::Authorization(policy) => Some((policy.clone(), Effect::Whole)),
+            Boundary::Expiry(_) => None,
+        });
+    let subjects = expiring(cell, cell.health_time(before), cell.health_time(now));
+    started_or_ended.chain(health_changes(cell, &healths(cell, &subjects, before), now)).collect()
+}
+
+/// The effects of letting reports age up to another time.
+pub fn horizon(cell: &mut Cell, horizon: Timestamp, now: Timestamp) -> Effects {
+    let before = healths(cell, &expiring(cell, cell.health_time(now), horizon.min(now)), now);
+    cell.set_health_horizon(horizon);
+    health_changes(cell, &before, now)
+}
+
+fn crossed(cell: &Cell, from: Timestamp, to: Timestamp) -> BTreeSet<&Boundary> {
+    let crossed = cell.boundaries_after(from.min(to)).take_while(|(time, _)| *time <= from.max(to));
+    crossed.map(|(_, boundary)| boundary).collect()
+}
+
+fn expiring(cell: &Cell, from: Timestamp, to: Timestamp) -> Vec<Subject> {
+    subjects(crossed(cell, from, to).into_iter().filter_map(|boundary| match boundary {
+        Boundary::Expiry(report) => cell.reports().get(report),
+        Boundary::Authorization(_) => None,
+    }))
 }
 
 pub fn policies_of<'a>(cell: &'a Cell, pool: &'a Pool) -> impl Iterator<Item = &'a Key> {
@@ -179,15 +192,12 @@ fn bgp(cell: &mut Cell, update: Update, now: Timestamp) -> Effects {
         .collect();
     cell.apply(update);
     let changed = before.iter().filter(|&(key, sid)| sid_of(cell, key) != *sid);
-    changed
-        .filter_map(|(key, _)| cell.attachments().ready(key))
-        .flat_map(|end| remote_paths(cell, end, now))
-        .collect()
+    remote_paths(cell, &changed.map(|(key, _)| key).collect(), now)
 }
 
 /// The attachments whose SID a router or VRF could give.
-fn behind_bgp_object<'a>(cell: &'a Cell, update: &Update) -> Vec<&'a Key> {
-    let on = |node: &str| cell.attachments().ready_on(node).map(Ready::get);
+pub fn behind_bgp_object<'a>(cell: &'a Cell, update: &Update) -> Vec<&'a Key> {
+    let on = |node: &str| cell.attachments().on(node);
     match update {
         Update::Router(key, new) => {
             let nodes: BTreeSet<&Name> =
@@ -205,28 +215,35 @@ fn behind_bgp_object<'a>(cell: &'a Cell, update: &Update) -> Vec<&'a Key> {
     }
 }
 
-/// Each policy and consumer whose remote path, served or not, has this attachment at one end.
-fn remote_paths(cell: &Cell, end: Ready<'_>, now: Timestamp) -> Effects {
+/// Each policy and consumer whose remote path, served or not, has one of these at an end. Each
+/// policy is visited once, however many of its producers they are.
+fn remote_paths(cell: &Cell, ends: &BTreeSet<&Key>, now: Timestamp) -> Effects {
+    let ready = ends.iter().filter_map(|key| cell.attachments().ready(key));
+    // `None` stands for all of a policy's consumers.
+    let mut suspects: BTreeMap<&Key, Option<Vec<Ready<'_>>>> = BTreeMap::new();
+    for end in ready {
+        for policy in cell.policies_selecting(end) {
+            suspects
+                .entry(&policy.key)
+                .or_insert(Some(Vec::new()))
+                .iter_mut()
+                .for_each(|it| it.push(end));
+        }
+        let served =
+            cell.pools_matching(end.get()).into_iter().flat_map(|pool| policies_of(cell, pool));
+        suspects.extend(served.map(|policy| (policy, None)));
+    }
     let mut effects = Effects::new();
-    let mut visit = |policy, consumers: &mut dyn Iterator<Item = Ready<'_>>| {
-        let Some(service) = judge(cell, policy, now).ok().filter(|it| it.endpoint.crosses_nodes())
-        else {
-            return;
-        };
-        for consumer in consumers {
+    for (key, consumers) in suspects {
+        let service = cell.policies().get(key).and_then(|policy| judge(cell, policy, now).ok());
+        let Some(service) = service.filter(|it| it.endpoint.crosses_nodes()) else { continue };
+        for consumer in consumers.unwrap_or_else(|| cell.consumers(service.policy).collect()) {
             if let Some(Choice::Remote(producer)) = service.choose(consumer)
-                && (consumer.key == end.key || producer.key == end.key)
+                && (ends.contains(&consumer.key) || ends.contains(&producer.key))
             {
-                effects.push((service.policy.key.clone(), Effect::Consumer(consumer.key.clone())));
+                effects.push((key.clone(), Effect::Consumer(consumer.key.clone())));
             }
         }
-    };
-    for policy in cell.policies_selecting(end) {
-        visit(policy, &mut std::iter::once(end));
-    }
-    let served = cell.pools_matching(&end).into_iter().flat_map(|pool| policies_of(cell, pool));
-    for policy in served.filter_map(|key| cell.policies().get(key)) {
-        visit(policy, &mut cell.consumers(policy));
     }
     effects
 }

@@ -16,6 +16,7 @@ use crate::cell::{Cell, Policy, Update};
 use crate::plan::{Service, Verdict};
 use conflicts::Conflicts;
 use mappers::Effect;
+pub use mappers::behind_bgp_object;
 
 /// How much an event requeues. All three end at the same routes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::Display)]
@@ -44,6 +45,12 @@ pub enum Cause {
     Deadline,
     Interface,
     Audit,
+    Route,
+    Pod,
+    Namespace,
+    Service,
+    Slice,
+    Node,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +88,10 @@ impl Tracker {
 
     pub fn cell(&self) -> &Cell {
         &self.cell
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now
     }
 
     pub fn mode(&self) -> Mode {
@@ -130,6 +141,13 @@ impl Tracker {
     pub fn advance(&mut self, now: Timestamp) -> Vec<Requeue> {
         let before = std::mem::replace(&mut self.now, now);
         let effects = mappers::time(&self.cell, before, now);
+        let conflicts = self.recheck(&effects);
+        requeues(effects, Cause::Deadline).chain(conflicts).collect()
+    }
+
+    /// Lets reports age up to this time, and no further.
+    pub fn set_health_horizon(&mut self, horizon: Timestamp) -> Vec<Requeue> {
+        let effects = mappers::horizon(&mut self.cell, horizon, self.now);
         let conflicts = self.recheck(&effects);
         requeues(effects, Cause::Deadline).chain(conflicts).collect()
     }

@@ -8,7 +8,7 @@ use lab::objects::{Object, endpoint, policy, report, router, vrf};
 use serde_json::json;
 
 use super::*;
-use crate::testing::{NOW, Tenant, cell, resolver, update};
+use crate::testing::{NOW, Tenant, cell, resolver};
 
 const NOTHING: [&str; 0] = [];
 const BOTH: [&str; 2] = ["blue/dns", "green/dns"];
@@ -189,4 +189,11 @@ fn all_requeues_everything_but_a_status_write() {
     assert_eq!(tracker.put(blue.web), BOTH);
     assert_eq!(tracker.put(blue.vpc), BOTH);
     assert_eq!(tracker.put(blue.policy.set("/status/observedGeneration", 1)), NOTHING);
+}
+
+fn update(change: &Change) -> Update {
+    match crate::testing::update(change) {
+        crate::source::Update::Platform(update) => *update,
+        other => panic!("{other:?} is not of the platform"),
+    }
 }

@@ -68,7 +68,16 @@ impl Selector {
         self.first_unmet(labels).is_none()
     }
 
-    pub fn first_unmet(&self, labels: &Labels) -> Option<&Requirement> {
+    /// Why it does not match, for people.
+    pub fn objection(&self, labels: &Labels) -> Option<String> {
+        let unmet = self.first_unmet(labels)?;
+        let key = &unmet.key;
+        let has =
+            labels.get(key).map_or(format!("no label {key}"), |value| format!("{key}={value}"));
+        Some(format!("the selector wants {unmet}, but it has {has}"))
+    }
+
+    fn first_unmet(&self, labels: &Labels) -> Option<&Requirement> {
         self.0.iter().find(|requirement| !requirement.is_met(labels))
     }
 

@@ -11,6 +11,7 @@ use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
@@ -24,6 +25,14 @@ pub fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str
     let metric = M::default();
     registry.register(name, help, metric.clone());
     metric
+}
+
+/// For times from a tenth of a millisecond to ten seconds.
+pub fn durations() -> Histogram {
+    Histogram::new([
+        0.0001, 0.00025, 0.0005, 0.001, 0.0015, 0.002, 0.003, 0.004, 0.005, 0.0075, 0.01, 0.025,
+        0.05, 0.075, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
+    ])
 }
 
 pub fn encode(registry: &Registry) -> String {

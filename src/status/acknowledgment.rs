@@ -28,10 +28,10 @@ pub(super) fn review(
     };
     // Stored but absent means that only a finalizer holds it.
     let Some(policy) = controller.cell().policies().get(key) else { return without_entry() };
-    let Some(held) = controller.reconciled(key).filter(|held| stored.is_of(held)) else {
+    if !controller.judgement(key).is_some_and(|it| stored.is_of(&it)) {
         return Need::Nothing;
-    };
-    if ttl.is_zero() || policy.vpc.is_none() || held.routes().next().is_none() {
+    }
+    if ttl.is_zero() || policy.vpc.is_none() || controller.routes_of(key).next().is_none() {
         return without_entry();
     }
 
@@ -40,8 +40,8 @@ pub(super) fn review(
         node_name: node.into(),
         policy_uid: stored.uid.to_string(),
         observed_generation: stored.generation,
-        input_digest: digest(held.routes()),
-        ready: held.routes().all(|route| controller.is_installed(key, route)),
+        input_digest: digest(controller.routes_of(key).map(|(route, _)| route)),
+        ready: controller.routes_of(key).all(|(_, is_installed)| is_installed),
         valid_until: Time(view.now.plus(ttl).whole_seconds().min(deadline)),
     };
     match &stored.own {
@@ -66,9 +66,14 @@ pub(super) fn review(
         }
         // Appending commutes with the other nodes' writes, and the schema refuses a duplicate.
         None if stored.has_nodes => Need::Own(patch(vec![set("add", "/status/nodes/-", &new)])),
-        None => Need::Contended(patch(
-            [stored.if_unchanged(), vec![set("add", "/status/nodes", [&new])]].concat(),
-        )),
+        // Testing for null passes where the field is absent, so only the first node makes the list.
+        None if stored.has_status => {
+            Need::Own(patch(vec![test("/status/nodes", ()), set("add", "/status/nodes", [&new])]))
+        }
+        None => Need::Own(patch(vec![
+            test("/status", ()),
+            set("add", "/status", json!({"nodes": [new]})),
+        ])),
     }
 }
 

@@ -8,35 +8,37 @@ use super::stored::ACCEPTED;
 use super::write::set;
 use super::{Need, StoredStatus, View, Write, fingerprint};
 use crate::Key;
-use crate::api::{API_VERSION, Condition, Kind, Time, Truth};
+use crate::api::{Condition, Time, Truth};
 use crate::clock::Shift;
+use crate::source::Kind;
 
 const MAX_EVENT_NOTE: usize = 1024;
 
-pub(super) fn review(policy: &Key, stored: &StoredStatus, view: &View<'_>) -> Need {
+pub(super) fn review(key: &Key, stored: &StoredStatus, view: &View<'_>) -> Need {
     // Otherwise a reconcile is on its way, and will ask for another review.
-    let held = view.controller.reconciled(policy).filter(|held| stored.is_of(held));
-    let Some(verdict) = held.map(|held| &held.verdict) else {
+    let Some(verdict) = view.controller.judgement(key).filter(|it| stored.is_of(it)) else {
         return Need::Nothing;
     };
-    let status = if verdict.is_accepted() { Truth::True } else { Truth::False };
+    let status = if verdict.is_accepted { Truth::True } else { Truth::False };
     let old = stored.accepted.as_ref().map(|(_, condition)| condition);
     let since = old.filter(|old| old.status == status).map(|old| old.last_transition_time);
     let new = Condition {
         type_: ACCEPTED.into(),
         status,
         reason: verdict.reason.to_string(),
-        message: verdict.message.clone(),
+        message: verdict.message.into(),
         last_transition_time: since.unwrap_or(Time(view.now.whole_seconds())),
         observed_generation: Some(stored.generation),
     };
-    if old == Some(&new) && stored.observed_generation == Some(stored.generation) {
+    let has_service =
+        stored.service.as_ref().map(|(name, ready)| (&**name, *ready)) == verdict.service;
+    if old == Some(&new) && stored.observed_generation == Some(stored.generation) && has_service {
         return Need::Nothing;
     }
     if !view.is_current {
         return Need::Review(view.now.plus(SignedDuration::from_secs(2)));
     }
-    if let Some(end) = view.controller.disputable_until(policy, view.now) {
+    if let Some(end) = view.controller.disputable_until(key, view.now) {
         return Need::Review(end);
     }
 
@@ -47,24 +49,33 @@ pub(super) fn review(policy: &Key, stored: &StoredStatus, view: &View<'_>) -> Ne
         None if stored.has_conditions => set("add", "/status/conditions/-", &new),
         None => set("add", "/status/conditions", [&new]),
     });
+    if let Some((name, ready)) = verdict.service {
+        operations.extend([
+            set("add", "/status/service", name),
+            set("add", "/status/readyProducers", ready),
+        ]);
+    }
     // Extending an authorization changes only the generation, every minute or so. That is no event.
     let is_news = old.is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message));
     Need::Contended(Write {
-        content: Some(fingerprint((&stored.uid, stored.generation, &new.message))),
+        content: Some(fingerprint((&stored.uid, stored.generation, &new.message, verdict.service))),
         follow_up: is_news
-            .then(|| Box::new(event(policy, stored, &new, view.controller.node(), view.now))),
-        ..Write::patch_status(policy, stored, operations)
+            .then(|| Box::new(event(key, stored, &new, view.controller.node(), view.now))),
+        ..Write::patch_status(key, stored, operations)
     })
 }
 
 fn event(
-    policy: &Key,
+    key: &Key,
     stored: &StoredStatus,
     condition: &Condition,
     node: &str,
     now: Timestamp,
 ) -> Write {
     let cut = |text: &str, length| text[..text.floor_char_boundary(length)].to_owned();
+    let kind = Kind::granting(key);
+    // Where Kubernetes keeps the Events of cluster-scoped objects.
+    let namespace = if kind.is_namespaced() { key.namespace() } else { "default" };
     let body = json!({
         "apiVersion": "events.k8s.io/v1",
         "kind": "Event",
@@ -77,16 +88,12 @@ fn event(
         "reportingController": "serviceroute",
         "reportingInstance": cut(node, 128),
         "regarding": {
-            "apiVersion": API_VERSION,
-            "kind": Kind::Policy.to_string(),
-            "namespace": policy.namespace(),
-            "name": policy.name(),
+            "apiVersion": kind.resource().api_version,
+            "kind": kind.name(),
+            "namespace": key.namespace(),
+            "name": key.name(),
             "uid": stored.uid,
         },
     });
-    Write::new(
-        Method::POST,
-        format!("/apis/events.k8s.io/v1/namespaces/{}/events", policy.namespace()),
-        body,
-    )
+    Write::new(Method::POST, format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"), body)
 }

@@ -6,6 +6,7 @@
 
 mod acknowledgment;
 mod agenda;
+mod attempts;
 mod condition;
 mod report;
 mod stored;
@@ -22,20 +23,19 @@ use tracing::{debug, warn};
 pub use stored::StoredStatus;
 pub use write::Write;
 
-use crate::clock::{Shift, backoff};
+use crate::clock::{Shift, signed};
 use crate::controller::Controller;
 use crate::health::Prober;
 use crate::key::{Key, fingerprint};
 use crate::server::{Counters, register};
+use crate::source::Kind;
 use crate::watch::Failure;
 use agenda::{Agenda, Priority};
+use attempts::Attempts;
 
 /// Lets a burst of consumers cost one acknowledgment.
 const COALESCE: SignedDuration = SignedDuration::from_millis(100);
-/// The longest that a node waits for another to make a write that any of them could.
-const STAGGER: Duration = Duration::from_millis(1500);
-/// How long to wait for the watch to bring back our own write before looking again regardless.
-const ECHO: SignedDuration = SignedDuration::from_secs(5);
+
 /// Reviews in one turn, so that thousands which need no write do not hold up the agent's thread.
 const REVIEWS_PER_TURN: usize = 64;
 
@@ -49,7 +49,7 @@ pub enum Topic {
     Report,
 }
 
-/// The key is a report's for `Topic::Report`, and otherwise a policy's.
+/// The key is a report's for `Topic::Report`, and otherwise a policy's or a route's.
 pub type Subject = (Topic, Key);
 
 /// What the reviews read.
@@ -80,24 +80,13 @@ pub struct Outbox {
     writes: Counters<2>,
 }
 
-#[derive(Default)]
-struct Attempts {
-    /// The end of the stagger for the contended write now needed.
-    turn: Option<Timestamp>,
-    /// No review until this time, or until the watch shows this resource version.
-    hold: Option<(Timestamp, u64)>,
-    failures: u32,
-    /// What was last written, and how often in a row someone has made that necessary again.
-    last: Option<(u64, u32)>,
-}
-
 impl Outbox {
     pub fn new(ack_ttl: Duration, registry: &mut Registry) -> Self {
         let writes: Counters<2> =
             register(registry, "serviceroute_status_writes", "Writes to the API server");
-        for topic in Topic::iter() {
+        for topic in Topic::iter().map(Into::into).chain(["lease"]) {
             for result in ["success", "conflict", "error"] {
-                writes.get_or_create(&[("kind", topic.into()), ("result", result)]).inc_by(0);
+                writes.get_or_create(&[("kind", topic), ("result", result)]).inc_by(0);
             }
         }
         Self {
@@ -109,21 +98,36 @@ impl Outbox {
         }
     }
 
-    pub fn set_stored(&mut self, policy: &Key, stored: Option<StoredStatus>, now: Timestamp) {
+    pub fn set_stored(&mut self, key: &Key, stored: Option<StoredStatus>, now: Timestamp) {
         match stored {
-            Some(stored) => self.stored.insert(policy.clone(), stored),
-            None => self.stored.remove(policy),
+            Some(stored) => self.stored.insert(key.clone(), stored),
+            None => self.stored.remove(key),
         };
-        self.touch_policy(policy, now);
+        self.touch(key, false, now);
     }
 
-    pub fn touch_policy(&mut self, policy: &Key, now: Timestamp) {
-        for topic in [Topic::Condition, Topic::Acknowledgment] {
-            self.agenda.add((topic, policy.clone()), now.plus(COALESCE), Priority::Change);
+    /// Has a policy's or a route's status looked at.
+    pub fn touch(&mut self, key: &Key, is_urgent: bool, now: Timestamp) {
+        let acknowledgment = (Kind::granting(key) == Kind::POLICY).then_some(Topic::Acknowledgment);
+        for topic in [Topic::Condition].into_iter().chain(acknowledgment) {
+            let subject = (topic, key.clone());
+            if is_urgent {
+                self.attempts.entry(subject.clone()).or_default().is_urgent = true;
+            }
+            self.schedule(subject, now.plus(COALESCE));
         }
     }
 
-    /// Reports move traffic, so they go ahead of every other change.
+    fn schedule(&mut self, subject: Subject, time: Timestamp) {
+        let is_urgent = self.attempts.get(&subject).is_some_and(|it| it.is_urgent);
+        self.agenda.add(subject, time, if is_urgent { Priority::Urgent } else { Priority::Change });
+    }
+
+    pub fn count(&self, kind: &'static str, result: &'static str) {
+        self.writes.get_or_create(&[("kind", kind), ("result", result)]).inc();
+    }
+
+    /// Reports move traffic, so they go ahead of any backlog.
     pub fn touch_report(&mut self, report: Key) {
         self.agenda.add((Topic::Report, report), Timestamp::UNIX_EPOCH, Priority::Change);
     }
@@ -149,41 +153,36 @@ impl Outbox {
             _ => stored.map(|stored| &stored.resource_version),
         };
         let version = version.map(|version| version.parse().unwrap_or(0));
-        let mut attempts = self.attempts.remove(subject).unwrap_or_default();
-        let is_held =
-            |&(until, echo): &(Timestamp, u64)| view.now < until && version.unwrap_or(0) < echo;
-        let need = match (attempts.hold.filter(is_held), topic, stored) {
-            (Some((until, _)), ..) => Need::Review(until),
-            (None, Topic::Report, _) => report::review(key, view),
-            (None, Topic::Condition, Some(stored)) => condition::review(key, stored, view),
-            (None, Topic::Acknowledgment, Some(stored)) => {
+        let attempts = self.attempts.entry(subject.clone()).or_default();
+        if let Some(until) = attempts.held_until(version.unwrap_or(0), view.now) {
+            self.schedule(subject.clone(), until);
+            return None;
+        }
+        let need = match (topic, stored) {
+            (Topic::Report, _) => report::review(key, view),
+            (Topic::Condition, Some(stored)) => condition::review(key, stored, view),
+            (Topic::Acknowledgment, Some(stored)) => {
                 acknowledgment::review(key, stored, self.ack_ttl, view)
             }
-            (None, _, None) => Need::Nothing,
+            (_, None) => Need::Nothing,
         };
-
-        let is_forgotten = version.is_none() && matches!(need, Need::Nothing);
         let turn = attempts.turn.take();
-        let write = match need {
-            Need::Nothing => None,
-            Need::Review(time) => {
-                self.agenda.add(subject.clone(), time, Priority::Renewal);
-                None
-            }
-            Need::Own(write) => Some(write),
+        attempts.is_urgent &= matches!(need, Need::Own(_) | Need::Contended(_));
+        match need {
+            Need::Nothing if version.is_none() => drop(self.attempts.remove(subject)),
+            Need::Nothing => {}
+            Need::Review(time) => self.agenda.add(subject.clone(), time, Priority::Renewal),
+            Need::Own(write) => return Some(write),
             Need::Contended(write) => {
                 let turn = turn.unwrap_or_else(|| view.now.plus(attempts.stagger(&write)));
-                if view.now < turn {
-                    attempts.turn = Some(turn);
-                    self.agenda.add(subject.clone(), turn, Priority::Change);
+                if view.now >= turn {
+                    return Some(write);
                 }
-                (view.now >= turn).then_some(write)
+                attempts.turn = Some(turn);
+                self.schedule(subject.clone(), turn);
             }
-        };
-        if !is_forgotten {
-            self.attempts.insert(subject.clone(), attempts);
         }
-        write
+        None
     }
 
     /// Takes note of how a write went. `Ok` holds the object's new resource version.
@@ -196,60 +195,25 @@ impl Outbox {
     ) {
         let attempts = self.attempts.entry(subject.clone()).or_default();
         let (topic, object) = (<&str>::from(subject.0), &subject.1);
-        let (label, hold) = match result {
-            Ok(version) => {
-                attempts.failures = 0;
-                attempts.last = write
-                    .content
-                    .map(|content| (content, attempts.repeats(write).saturating_add(1)));
-                ("success", (now.plus(ECHO), *version))
-            }
+        let (label, next) = match result {
+            Ok(version) => ("success", attempts.succeed(write, *version, now)),
             Err(failure) => {
-                attempts.failures += 1;
                 // A failed precondition only means that someone else was quicker.
                 let lost_race = matches!(
                     failure,
                     Failure::Refused { code: 409 | 422, .. } | Failure::NotServed
                 );
-                if lost_race && attempts.failures < 5 {
+                if lost_race && attempts.failures < 4 {
                     debug!(topic, %object, "a status write met a newer object");
                 } else {
                     warn!(topic, %object, cause = ?failure.to_string(), "cannot write status; retrying");
                 }
-                let pause =
-                    backoff(attempts.failures, Duration::from_millis(100), Duration::from_secs(15));
-                (if lost_race { "conflict" } else { "error" }, (now.plus(signed(pause)), u64::MAX))
+                (if lost_race { "conflict" } else { "error" }, attempts.fail(now))
             }
         };
-        attempts.hold = Some(hold);
-        self.writes.get_or_create(&[("kind", topic), ("result", label)]).inc();
-        self.agenda.add(subject, hold.0, Priority::Change);
+        self.count(topic, label);
+        self.schedule(subject, next);
     }
-}
-
-impl Attempts {
-    fn repeats(&self, write: &Write) -> u32 {
-        self.last
-            .filter(|&(content, _)| Some(content) == write.content)
-            .map_or(0, |(_, repeats)| repeats)
-    }
-
-    /// Waits are drawn so that they thin out exponentially toward zero. However many nodes there
-    /// are, up to about a thousand, the first then writes well before the second would.
-    ///
-    /// Having to write the same thing again means that some node disagrees, and that doubles the wait.
-    fn stagger(&self, write: &Write) -> SignedDuration {
-        let fraction = (1.0 + fastrand::f64().log(1000.0)).max(0.0);
-        let dispute = match self.repeats(write) {
-            0 => Duration::ZERO,
-            repeats => backoff(repeats, Duration::from_secs(2), Duration::from_secs(300)),
-        };
-        signed(STAGGER.mul_f64(fraction) + dispute)
-    }
-}
-
-fn signed(duration: Duration) -> SignedDuration {
-    duration.try_into().unwrap_or(SignedDuration::MAX)
 }
 
 /// A number from 0 to 1 that differs between nodes but not between reviews.

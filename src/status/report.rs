@@ -12,6 +12,7 @@ use crate::cell::{Report, ReportEntry};
 use crate::clock::Shift;
 use crate::health::{Duty, report_key};
 
+const REPORT: crate::source::Kind = crate::source::Kind::Platform(Kind::Report);
 const RENEWAL: SignedDuration = SignedDuration::from_secs(15);
 const ABANDONED: SignedDuration = SignedDuration::from_mins(10);
 const SOON: SignedDuration = SignedDuration::from_secs(2);
@@ -70,12 +71,7 @@ fn review_own(key: &Key, duty: &Duty, stored: Option<&Report>, view: &View<'_>) 
             "producers": entries,
         },
     });
-    // With a single writer, server-side apply is a create and an update in one.
-    let path = format!("{}?fieldManager=serviceroute&force=true", path_of(Kind::Report, key));
-    Need::Own(Write {
-        content_type: "application/apply-patch+yaml",
-        ..Write::new(Method::PATCH, path, body)
-    })
+    Need::Own(Write::apply(&path_of(REPORT, key), body))
 }
 
 fn entries(duty: &Duty, view: &View<'_>) -> Vec<ProducerHealth> {
@@ -104,5 +100,5 @@ fn says_the_same(old: &ReportEntry, new: &ProducerHealth) -> bool {
 /// Fails if the report was renewed meanwhile.
 fn delete(report: &Report) -> Write {
     let options = json!({"preconditions": {"resourceVersion": report.resource_version}});
-    Write::new(Method::DELETE, path_of(Kind::Report, &report.key), options)
+    Write::new(Method::DELETE, path_of(REPORT, &report.key), options)
 }

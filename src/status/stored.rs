@@ -1,10 +1,13 @@
-//! A policy's status as the API server has it, cut to what this node's writes depend on.
+//! A policy's or a route's status as the API server has it, cut to what this node's writes depend on.
 
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 
-use crate::api::{Acknowledgment, Condition, Name, Object, PolicyStatus, parse};
-use crate::controller::Reconciled;
+use crate::api::{
+    Acknowledgment, Condition, Name, Object, PolicyStatus, ServiceRouteStatus, parse,
+};
+use crate::controller::Judgement;
+use crate::source::Kind;
 
 pub const ACCEPTED: &str = "Accepted";
 
@@ -18,6 +21,8 @@ pub struct StoredStatus {
     pub own: Option<(usize, Acknowledgment)>,
     /// The other node's acknowledgment that ends first.
     pub oldest_other: Option<(usize, Name, Timestamp)>,
+    /// A route's Service, and how many of its producers are ready.
+    pub service: Option<(String, Option<usize>)>,
     pub has_status: bool,
     pub has_conditions: bool,
     pub has_nodes: bool,
@@ -25,11 +30,14 @@ pub struct StoredStatus {
 
 impl StoredStatus {
     /// Whether the reconcile was of this very version of the spec.
-    pub(super) fn is_of(&self, reconciled: &Reconciled) -> bool {
-        (&self.uid, self.generation) == (&reconciled.uid, reconciled.generation)
+    pub(super) fn is_of(&self, judgement: &Judgement<'_>) -> bool {
+        (&*self.uid, self.generation) == (judgement.uid, judgement.generation)
     }
 
-    pub fn decode(json: &str, node: &str) -> Result<Self, String> {
+    pub fn decode(kind: Kind, json: &str, node: &str) -> Result<Self, String> {
+        let of_route = (kind == Kind::ROUTE)
+            .then(|| parse::<Object<Option<IgnoredAny>, ServiceRouteStatus>>(json));
+        let of_route = of_route.transpose()?.and_then(|route| route.status).unwrap_or_default();
         let Object { metadata, status, .. } =
             parse::<Object<Option<IgnoredAny>, PolicyStatus>>(json)?;
         let has_status = status.is_some();
@@ -43,6 +51,9 @@ impl StoredStatus {
             resource_version: metadata.resource_version,
             observed_generation,
             has_status,
+            service: of_route
+                .service
+                .map(|name| (name, of_route.ready_producers.map(|count| count as usize))),
             has_conditions: conditions.is_some(),
             has_nodes: nodes.is_some(),
             oldest_other: oldest.map(|(position, entry)| {

@@ -9,8 +9,8 @@ use tokio::time::timeout;
 
 use super::StoredStatus;
 use crate::Key;
-use crate::api::Kind;
-use crate::watch::{Collection, Failure, Head};
+use crate::source::Kind;
+use crate::watch::{Failure, Head};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -38,16 +38,26 @@ impl Write {
         }
     }
 
-    /// A JSON Patch of a policy's status that fails if the policy was replaced or its spec changed.
+    /// With a single writer, server-side apply is a create and an update in one.
+    pub fn apply(path: &str, object: Value) -> Self {
+        let path = format!("{path}?fieldManager=serviceroute&force=true");
+        Self {
+            content_type: "application/apply-patch+yaml",
+            ..Self::new(Method::PATCH, path, object)
+        }
+    }
+
+    /// A JSON Patch of a policy's or a route's status that fails if that was replaced or its spec changed.
     /// Server-side apply is avoided: with a manager for each node it collapses under contention.
     pub fn patch_status(
-        policy: &Key,
+        key: &Key,
         stored: &StoredStatus,
         operations: impl IntoIterator<Item = Value>,
     ) -> Self {
         let guards =
             [test("/metadata/uid", &stored.uid), test("/metadata/generation", stored.generation)];
-        let path = format!("{}/status?fieldManager=serviceroute", path_of(Kind::Policy, policy));
+        let path =
+            format!("{}/status?fieldManager=serviceroute", path_of(Kind::granting(key), key));
         let body = guards.into_iter().chain(operations).collect();
         Self { content_type: "application/json-patch+json", ..Self::new(Method::PATCH, path, body) }
     }
@@ -71,11 +81,9 @@ impl Write {
 }
 
 pub fn path_of(kind: Kind, key: &Key) -> String {
-    format!(
-        "{}/{}",
-        Collection::new(kind.resource()).in_namespace(key.namespace()).path(),
-        key.name()
-    )
+    let all = kind.collection();
+    let near = if kind.is_namespaced() { all.in_namespace(key.namespace()) } else { all };
+    format!("{}/{}", near.path(), key.name())
 }
 
 pub fn test(path: &str, value: impl serde::Serialize) -> Value {

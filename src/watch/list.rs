@@ -22,7 +22,7 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 pub struct Collection {
     resource: ApiResource,
     namespace: Option<String>,
-    fields: Option<String>,
+    pub(super) fields: Option<String>,
     sample: Option<u32>,
     is_optional: bool,
 }
@@ -85,7 +85,6 @@ impl Collection {
         Self { namespace: Some(namespace.into()), ..self }
     }
 
-    /// Narrows lists, but not watches, by a field selector.
     pub fn with_fields(self, selector: String) -> Self {
         Self { fields: Some(selector), ..self }
     }

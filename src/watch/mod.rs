@@ -147,8 +147,11 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
 
     async fn start(&mut self, version: &str) -> Result<Event<T>, Failure> {
         let seconds = self.watch_timeout.as_secs().clamp(1, 290) as u32;
-        let request =
-            self.collection.requests().watch(&WatchParams::default().timeout(seconds), version)?;
+        let params = WatchParams {
+            field_selector: self.collection.fields.clone(),
+            ..WatchParams::default()
+        };
+        let request = self.collection.requests().watch(&params.timeout(seconds), version)?;
         let body = timeout(WATCH_START, self.client.request_stream(request)).await;
         let body = body.map_err(|_| Failure::Silent(WATCH_START))??;
         self.open = Some(OpenWatch { lines: Box::pin(body.lines()), since: Instant::now() });

@@ -11,7 +11,7 @@ use lab::{Background, eventually, until, until_eq, within};
 use serde_json::{Value, json};
 
 use crate::harness::{BINARY, scenarios};
-use crate::observe::{accepted, let_writes_settle};
+use crate::probes::{accepted, let_writes_settle};
 
 scenarios! {
     [Root] =>

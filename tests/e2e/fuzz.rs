@@ -1,110 +1,115 @@
 //! Mutated packets through the agent's own loaded programs, with `BPF_PROG_TEST_RUN`.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
-use aya::programs::{SchedClassifier, TcAttachType, TestRun, TestRunOptions};
-use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
+use etherparse::{SlicedPacket, TransportSlice};
 use lab::model::for_seeds;
-use lab::{Family, Lab, Netns, Node, Wire};
+use lab::{Family, Lab, Node, Wire};
 
+use crate::frames::{Segment, addresses, ends, mutate};
 use crate::harness::scenarios;
+use crate::hook::{DROP, Hook, NEXT, REDIRECT};
+use crate::site::{Site, Source};
 
 scenarios! {
-    [Root, Program("ethtool")] => no_packet_is_misdelivered_or_mangled;
-}
-
-const NEXT: u32 = u32::MAX;
-const DROP: u32 = 2;
-const REDIRECT: u32 = 7;
-
-/// A program as it is attached to one interface.
-struct Hook {
-    program: SchedClassifier,
-    index: u32,
-    netns: Netns,
-}
-
-impl Hook {
-    fn on(node: &Node, interface: &str) -> Self {
-        node.netns.enter(|| {
-            let (_, mut chain) =
-                SchedClassifier::query_tcx(interface, TcAttachType::Ingress).unwrap();
-            let program =
-                SchedClassifier::from_program_info(chain.remove(0), "hook".into()).unwrap();
-            Self {
-                program,
-                index: nix::net::if_::if_nametoindex(interface).unwrap(),
-                netns: node.netns.clone(),
-            }
-        })
-    }
-
-    /// The verdict and the frame afterwards, unless the kernel refuses so short a frame.
-    fn run(&self, frame: &[u8]) -> Option<(u32, Vec<u8>)> {
-        // `struct __sk_buff`, as far as its ifindex.
-        let context = [&[0; 40][..], &self.index.to_ne_bytes()].concat();
-        let mut output = vec![0; 4096];
-        let options = TestRunOptions {
-            data_in: Some(frame),
-            data_out: Some(&mut output),
-            ctx_in: Some(&context),
-            ..Default::default()
-        };
-        let result = self.netns.enter(|| self.program.test_run(options)).ok()?;
-        output.truncate(result.data_size_out as usize);
-        Some((result.return_value, output))
-    }
+    [Root, Program("ethtool")] => no_packet_is_misdelivered_or_mangled, no_mutation_of_a_tunnel_packet_reaches_another_pod;
+    [Root] => a_refusal_is_small_and_goes_only_to_the_sender;
 }
 
 fn frame(from: SocketAddr, to: SocketAddr, is_tcp: bool, payload: &[u8]) -> Vec<u8> {
-    let link = PacketBuilder::ethernet2([2; 6], [0xee; 6]);
-    let ip = match (from.ip(), to.ip()) {
-        (IpAddr::V4(from), IpAddr::V4(to)) => link.ipv4(from.octets(), to.octets(), 64),
-        (IpAddr::V6(from), IpAddr::V6(to)) => link.ipv6(from.octets(), to.octets(), 64),
-        _ => unreachable!(),
-    };
-    let mut frame = Vec::new();
-    match is_tcp {
-        true => ip.tcp(from.port(), to.port(), 1, 1000).write(&mut frame, payload),
-        false => ip.udp(from.port(), to.port()).write(&mut frame, payload),
-    }
-    .unwrap();
-    frame
+    if is_tcp { Segment::Tcp } else { Segment::Udp }.frame([from, to], payload)
 }
 
-/// Source and destination, as an independent parser reads them.
-fn ends(frame: &[u8]) -> Option<[SocketAddr; 2]> {
-    let packet = SlicedPacket::from_ethernet(frame).ok()?;
-    let addresses: [IpAddr; 2] = match packet.net? {
-        NetSlice::Ipv4(ip) => {
-            [ip.header().source_addr().into(), ip.header().destination_addr().into()]
-        }
-        NetSlice::Ipv6(ip) => {
-            [ip.header().source_addr().into(), ip.header().destination_addr().into()]
-        }
-        NetSlice::Arp(_) => return None,
+/// Whether the output is a reset or an ICMP error from the input's destination to its source.
+fn is_refusal(input: &[u8], output: &[u8]) -> bool {
+    let is_answer = match SlicedPacket::from_ethernet(output).ok().and_then(|it| it.transport) {
+        Some(TransportSlice::Tcp(tcp)) => tcp.rst() && tcp.payload().is_empty(),
+        Some(TransportSlice::Icmpv4(_) | TransportSlice::Icmpv6(_)) => true,
+        _ => false,
     };
-    let ports = match packet.transport? {
-        TransportSlice::Udp(udp) => [udp.source_port(), udp.destination_port()],
-        TransportSlice::Tcp(tcp) => [tcp.source_port(), tcp.destination_port()],
-        _ => return None,
-    };
-    Some([0, 1].map(|side| SocketAddr::new(addresses[side], ports[side])))
+    is_answer
+        && output.len() <= 160
+        && addresses(input).is_none_or(|[from, to]| addresses(output) == Some([to, from]))
 }
 
-fn mutate(frame: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
-    let mut frame = frame.to_vec();
-    for _ in 0..rng.u8(1..4) {
-        let at = rng.usize(12..frame.len().min(110));
-        match rng.u8(..8) {
-            0 => frame.truncate(at.max(14)),
-            // Protocols and extension headers that the programs know.
-            1 | 2 => frame[at] = [0, 1, 4, 6, 17, 41, 44, 58, 60][rng.usize(..9)],
-            3 => drop(frame.splice(at..at, [17, 0, 0, rng.u8(..), 0, 0, 0, 1])),
-            _ => frame[at] ^= 1 << rng.u8(..8),
+fn a_refusal_is_small_and_goes_only_to_the_sender(lab: &Lab) {
+    let mut site = Site::new(lab, Source::Pods);
+    site.start(&[]);
+    let web = site.consumer(0, "web");
+    site.settle();
+    let (hook, verdicts) =
+        (Hook::on(&site.nodes[0], &web.interface), std::cell::RefCell::new(Vec::new()));
+    for_seeds(20_000, |seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (family, segment) = (
+            Family::BOTH[rng.usize(..2)],
+            [Segment::Udp, Segment::Syn, Segment::Tcp, Segment::Reset(1)][rng.usize(..4)],
+        );
+        let input = mutate(
+            &segment.frame([web.backend(family), family.frontend()], &vec![0; rng.usize(..1400)]),
+            &mut rng,
+        );
+        let Some((verdict, output)) = hook.run(&input) else { return };
+        let was_reset = SlicedPacket::from_ethernet(&input)
+            .is_ok_and(|it| matches!(it.transport, Some(TransportSlice::Tcp(tcp)) if tcp.rst()));
+        assert!(
+            verdict != REDIRECT || is_refusal(&input, &output) && !was_reset,
+            "{input:02x?}\n{output:02x?}"
+        );
+        verdicts.borrow_mut().push(verdict);
+    });
+    let count = |verdict| verdicts.borrow().iter().filter(|&&it| it == verdict).count() as f64;
+    let counted = site.agents[0].metric("serviceroute_packets_total") - site.packets("passed");
+    assert!(count(REDIRECT) >= 1000.0 && count(DROP) > 0.0 && site.packets("request") == 0.0);
+    assert!(counted > 0.99 * (count(REDIRECT) + count(DROP)), "only {counted} were counted");
+}
+
+/// A test run has no tunnel around its packet, so those that are to get past the token go over the wire.
+fn no_mutation_of_a_tunnel_packet_reaches_another_pod(lab: &Lab) {
+    const VXLAN: usize = 14 + 20 + 8;
+    let mut site = Site::new(lab, Source::Pods);
+    site.start(&[]);
+    let (_producer, web, bystander) =
+        (site.producer(0, "resolver"), site.consumer(1, "web"), site.consumer(0, "bystander"));
+    site.settle();
+    web.disable_offloads();
+    let wire = Wire::open(&site.nodes[1].netns, "eth0");
+    web.ask(Family::V4.frontend());
+    let genuine =
+        wire.capture(|frame| frame.get(VXLAN + 20..VXLAN + 22) == Some(&[8, 0])).split_off(VXLAN);
+    let (header, inner) = genuine.split_at(8);
+
+    let received = || {
+        bystander
+            .netns
+            .run("ip -json -statistics link show eth0")
+            .split("\"tx\"")
+            .next()
+            .unwrap()
+            .to_owned()
+    };
+    site.nodes[0].netns.sysctl(&format!("ipv6/conf/{}/disable_ipv6", bystander.interface), "1");
+    let (before, hook) = (received(), Hook::on(&site.nodes[0], "serviceroute0"));
+    let socket = site.nodes[1].netns.enter(|| std::net::UdpSocket::bind("0.0.0.0:0")).unwrap();
+    let runs = std::cell::Cell::new(0.0);
+    for_seeds(5_000, |seed| {
+        let (mut rng, mut frame) = (fastrand::Rng::with_seed(seed), inner.to_vec());
+        if rng.bool() {
+            let lab_address = |address: SocketAddr| {
+                address.ip().to_string().parse::<std::net::Ipv4Addr>().unwrap().octets()
+            };
+            frame[30..34].copy_from_slice(&lab_address(bystander.backend(Family::V4)));
         }
-    }
-    frame
+        let frame = mutate(&frame, &mut rng);
+        socket.send_to(&[header, &frame].concat(), (site.nodes[0].address, 8479)).unwrap();
+        if let Some((verdict, _)) = hook.run(&frame) {
+            assert_eq!(verdict, DROP);
+            runs.set(runs.get() + 1.0);
+        }
+    });
+    web.ask(Family::V4.frontend());
+    assert_eq!((received(), site.packets("bad_token")), (before, runs.get()));
+    assert_eq!(site.outsides[0].leaks_to(bystander.backend(Family::V4).ip()), 0);
 }
 
 fn no_packet_is_misdelivered_or_mangled(lab: &Lab) {
@@ -159,6 +164,7 @@ fn no_packet_is_misdelivered_or_mangled(lab: &Lab) {
                 (NEXT, "producer", Some([from, _]), _) => {
                     assert!(from.ip() != service.ip() || is_disguised(&input))
                 }
+                (REDIRECT, "consumer", ..) if is_refusal(&input, &output) => {}
                 (REDIRECT, "consumer", Some([_, dialled]), Some([_, to])) => {
                     assert_eq!((dialled, to), (frontend, service))
                 }

@@ -35,7 +35,10 @@ pub enum Need {
     Program(&'static str),
     /// A Kubernetes program that the envtest release lacks.
     Kubernetes(&'static str),
-    Cni(&'static str),
+    /// These three are what `.ci/install` leaves in the cache.
+    Tool(&'static str),
+    Kernel(&'static str),
+    Release,
 }
 
 impl Need {
@@ -52,8 +55,14 @@ impl Need {
             Self::Kubernetes(name) if !assets::program(name).exists() => {
                 Some(format!("needs {name} beside kube-apiserver"))
             }
-            Self::Cni(name) if crate::cluster::cni_plugin(name).is_none() => {
-                Some(format!("needs the CNI plugin {name}"))
+            Self::Tool(name) if !assets::tools().join(name).exists() => {
+                Some(format!("needs {name} from .ci/install"))
+            }
+            Self::Kernel(series) if !assets::kernel(series).exists() => {
+                Some(format!("needs Linux {series} from .ci/install"))
+            }
+            Self::Release if !assets::release().exists() => {
+                Some("needs the last release's binary from .ci/install".into())
             }
             _ => None,
         }

@@ -8,7 +8,7 @@ use lab::objects::attachment;
 use lab::{Family, Family::V6, Lab, PATIENCE, Traffic, Wire, until, until_eq};
 
 use crate::harness::scenarios;
-use crate::observe::packets;
+use crate::probes::packets;
 
 scenarios! {
     [Root] =>

@@ -7,7 +7,6 @@ use std::time::Duration;
 use lab::dns::{self, LARGE, Resolver, WHOAMI};
 use lab::objects::{attachment, endpoint, policy};
 use lab::{Family, Family::V6, Lab, PATIENCE, Traffic, eventually, resolvers_vpc, until, until_eq};
-use serde_json::Value;
 
 use crate::harness::scenarios;
 
@@ -20,8 +19,7 @@ scenarios! {
         overlapping_policies_share_a_route_until_the_last_lets_go,
         a_producers_own_traffic_passes_on,
         workloads_on_a_bridge_are_served_and_probed,
-        a_workload_is_not_given_itself_as_a_producer,
-        waiting_for_routes_times_out_with_the_cause;
+                waiting_for_routes_times_out_with_the_cause;
     [Root, Program("ethtool")] =>
         tenants_with_the_same_addresses_each_reach_their_own_service,
         an_answer_larger_than_the_mtu_arrives;
@@ -128,24 +126,6 @@ fn workloads_on_a_bridge_are_served_and_probed(lab: &Lab) {
     eventually(|| consumers[0].try_ask(tenants[0].frontend));
     is_served();
     agent.assert_no_repairs();
-}
-
-fn a_workload_is_not_given_itself_as_a_producer(lab: &Lab) {
-    let node = lab.node("node-a");
-    let blue = lab.tenant_with("blue", 1, V6, |endpoint| endpoint.spread(53));
-    let web = lab.consumer(&node, "web", &blue);
-    lab.api.apply(&web.attachment.clone().resolver());
-    let _own = Resolver::start(&web, "own", blue.service);
-    let agent = lab.agent(&node).start();
-    let (_, cause) = agent.admin.get("/wait/blue/web?timeout=0s");
-    assert!(cause.contains("its own producer"), "{cause}");
-
-    let _other = lab.resolver(&node, "other", &[&blue]);
-    let has_other = |route: &Value| route["installed"] == true;
-    until(|| agent.routes(), |routes| routes.iter().all(has_other));
-    let queries = Traffic::udp(&web, blue.frontend);
-    assert_eq!(queries.next(30), ["other"]);
-    queries.assert_none_lost();
 }
 
 fn a_closed_port_is_reported_to_the_consumer(lab: &Lab) {

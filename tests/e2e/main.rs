@@ -1,7 +1,10 @@
 //! The product from outside: the real binary against a real API server and the real kernel.
 
+mod frames;
 mod harness;
-mod observe;
+mod hook;
+mod probes;
+mod site;
 
 mod cluster;
 mod commands;
@@ -11,11 +14,14 @@ mod isolation;
 mod local;
 mod lookup;
 mod monitoring;
+mod operating;
+mod pods;
 mod remote;
 mod resources;
 mod restart;
 mod spread;
 mod status;
+mod traffic;
 mod withdrawal;
 
 fn main() -> std::process::ExitCode {
@@ -23,6 +29,9 @@ fn main() -> std::process::ExitCode {
         // The slowest come first, so that they overlap the rest.
         cluster::scenarios(),
         faults::scenarios(),
+        traffic::scenarios(),
+        pods::scenarios(),
+        operating::scenarios(),
         lookup::scenarios(),
         resources::scenarios(),
         commands::scenarios(),

@@ -85,12 +85,12 @@ fn another_layout_is_replaced_without_losing_a_connection(lab: &Lab) {
 
     let layouts = || {
         let names = fs::read_dir(node.pin_dir()).unwrap().map(|entry| entry.unwrap().file_name());
-        names.filter(|name| name != "links").collect::<Vec<_>>()
+        names.filter(|name| name.to_string_lossy().starts_with("maps")).collect::<Vec<_>>()
     };
     for version in ["maps-v0-65536", "maps-v999-65536"] {
         fs::rename(node.pin_dir().join(&layouts()[0]), node.pin_dir().join(version)).unwrap();
         let agent = lab.agent(&node).start();
-        assert_eq!(layouts(), ["maps-v2-65536"]);
+        assert_eq!(layouts(), ["maps-v3"]);
         web.ask(blue.frontend);
         agent.assert_no_repairs();
     }

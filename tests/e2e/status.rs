@@ -6,7 +6,7 @@ use lab::{Agent, Family::V6, Lab, run, until, until_eq};
 use serde_json::{Value, json};
 
 use crate::harness::scenarios;
-use crate::observe::{accepted, let_writes_settle};
+use crate::probes::{accepted, let_writes_settle};
 
 scenarios! {
     [Root] =>

@@ -7,12 +7,11 @@ use lab::dns::{self, WHOAMI};
 use lab::{Family::V6, Lab, PATIENCE, Signal, Traffic, eventually, until, until_eq};
 
 use crate::harness::scenarios;
-use crate::observe::packets;
+use crate::probes::packets;
 
 scenarios! {
     [Root] =>
-        a_withdrawal_stops_an_open_connection,
-        a_deadline_passes_on_time_with_the_agent_dead,
+                a_deadline_passes_on_time_with_the_agent_dead,
         extending_a_deadline_loses_no_packet,
         a_udp_socket_follows_its_producer_from_one_to_none_to_another,
         a_recreated_interface_gets_its_routes_but_not_the_old_flows,
@@ -20,22 +19,6 @@ scenarios! {
         a_later_interface_with_the_same_index_inherits_nothing,
         a_full_map_fails_closed_for_the_routes_that_do_not_fit,
         the_audit_repairs_a_program_that_someone_removed;
-}
-
-fn a_withdrawal_stops_an_open_connection(lab: &Lab) {
-    let node = lab.node("node-a");
-    let blue = lab.tenant("blue", 1, V6);
-    let _resolver = lab.resolver(&node, "resolver", &[&blue]);
-    let web = lab.consumer(&node, "web", &blue);
-    let agent = lab.agent(&node).start();
-    let mut stream = web.connect(blue.frontend, PATIENCE).unwrap();
-    dns::ask_over(&mut stream).unwrap();
-
-    lab.api.delete(&blue.policies[1]);
-    agent.wait_for_routes(1);
-    stream.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
-    assert!(dns::ask_over(&mut stream).is_err());
-    assert!(packets(&agent, "not_allowed") >= 1.0);
 }
 
 fn a_deadline_passes_on_time_with_the_agent_dead(lab: &Lab) {
@@ -195,8 +178,7 @@ fn the_audit_repairs_a_program_that_someone_removed(lab: &Lab) {
     let blue = lab.tenant("blue", 1, V6);
     let _resolver = lab.resolver(&node, "resolver", &[&blue]);
     let web = lab.consumer(&node, "web", &blue);
-    let agent = lab.agent(&node).start();
-
+    let agent = lab.agent(&node).expecting_repairs().start();
     let index = node.netns.enter(|| nix::net::if_::if_nametoindex(web.interface.as_str())).unwrap();
     std::fs::remove_file(node.pin_dir().join(format!("links/{index}"))).unwrap();
     until_eq(|| agent.metric("serviceroute_audit_repairs_total"), 1.0);

@@ -630,3 +630,354 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterserviceroutes.serviceroute.dev
+spec:
+  group: serviceroute.dev
+  names:
+    kind: ClusterServiceRoute
+    plural: clusterserviceroutes
+    shortNames:
+    - csvcroute
+    singular: clusterserviceroute
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.addresses
+      name: Addresses
+      type: string
+    - jsonPath: .status.service
+      name: Service
+      type: string
+    - jsonPath: .status.readyProducers
+      name: Ready
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].status
+      name: Accepted
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Accepted")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Gives the pods that it selects a private address for a Service. It bypasses
+          NetworkPolicy.
+        properties:
+          spec:
+            description: Who dials what, and where that leads.
+            properties:
+              addresses:
+                description: "What they dial: one address, or one of each IP family."
+                items:
+                  maxLength: 45
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an IP address, without a zone and not IPv4-mapped
+                    rule: isIP(self)
+                  - message: must not be loopback, multicast, broadcast, unspecified or IPv6 link-local
+                    rule: "!isIP(self) || ip(self).isGlobalUnicast() || (ip(self).family() == 4 && ip(self).isLinkLocalUnicast())"
+                maxItems: 2
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: may have one address of each IP family
+                  rule: size(self) != 2 || self[0].contains(':') != self[1].contains(':')
+              from:
+                description: The pods that get the route.
+                properties:
+                  namespaceSelector:
+                    description: Picks their namespaces, and is the trust boundary. {} matches every one.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all be met.
+                        items:
+                          properties:
+                            key:
+                              description: A label's key.
+                              maxLength: 317
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?([A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]$
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn.
+                              items:
+                                maxLength: 63
+                                pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                          type: string
+                        description: Labels that must all be there.
+                        nullable: true
+                        type: object
+                    type: object
+                  podSelector:
+                    description: Narrows them by labels, which the pods' owners write. All pods by default.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all be met.
+                        items:
+                          properties:
+                            key:
+                              description: A label's key.
+                              maxLength: 317
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?([A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]$
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn.
+                              items:
+                                maxLength: 63
+                                pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                                type: string
+                              nullable: true
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        nullable: true
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                          type: string
+                        description: Labels that must all be there.
+                        nullable: true
+                        type: object
+                    type: object
+                required:
+                - namespaceSelector
+                type: object
+              limits:
+                description: What each pod may do.
+                nullable: true
+                properties:
+                  newFlowsPerSecond:
+                    description: With a burst of as many. The excess is dropped, and open flows do not notice.
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              ports:
+                description: The ports that they dial. Without this, every TCP and UDP port of the Service.
+                items:
+                  properties:
+                    port:
+                      description: The port that pods dial.
+                      format: int32
+                      maximum: 65535.0
+                      minimum: 1.0
+                      type: integer
+                    protocol:
+                      default: TCP
+                      description: TCP or UDP.
+                      enum:
+                      - TCP
+                      - UDP
+                      type: string
+                    servicePort:
+                      description: The name or number of the Service's port. By default the same as port.
+                      maxLength: 63
+                      maximum: 65535.0
+                      minimum: 1.0
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      x-kubernetes-int-or-string: true
+                  required:
+                  - port
+                  type: object
+                maxItems: 64
+                minItems: 1
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - protocol
+                - port
+                x-kubernetes-list-type: map
+              priority:
+                description: >-
+                  Of the routes for one pod, address, protocol and port, the highest wins. 0 by
+                  default.
+                format: int32
+                nullable: true
+                type: integer
+              to:
+                description: Where their packets go.
+                properties:
+                  locality:
+                    description: Which of them new flows go to. PreferSameNode by default.
+                    enum:
+                    - PreferSameNode
+                    - SameNode
+                    - Any
+                    - null
+                    nullable: true
+                    type: string
+                  service:
+                    description: The Service whose pods are the producers. It may be headless.
+                    properties:
+                      name:
+                        description: The Service's name.
+                        maxLength: 63
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        description: Its namespace.
+                        maxLength: 63
+                        minLength: 1
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      sameNamespace:
+                        description: Each pod reaches the Service of that name in its own namespace.
+                        nullable: true
+                        type: boolean
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "set either namespace or sameNamespace: true"
+                      rule: has(self.__namespace__) != (has(self.sameNamespace) && self.sameNamespace)
+                required:
+                - service
+                type: object
+              validUntil:
+                description: Access ends at this time, with or without the agent.
+                format: date-time
+                nullable: true
+                type: string
+            required:
+            - addresses
+            - from
+            - to
+            type: object
+          status:
+            description: What the node agents make of the route.
+            nullable: true
+            properties:
+              conditions:
+                description: >-
+                  Accepted says whether the route is valid, and whether its Service and ports
+                  exist.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation that was judged.
+                      format: int64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: The cause, as one CamelCase word.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect that this condition describes.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that the Accepted condition describes.
+                format: int64
+                nullable: true
+                type: integer
+              readyProducers:
+                description: How many of its pods take new flows. Absent for sameNamespace.
+                format: int64
+                nullable: true
+                type: integer
+              service:
+                description: The Service as NAMESPACE/NAME. The namespace is * for sameNamespace.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: ClusterServiceRoute
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

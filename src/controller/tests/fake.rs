@@ -1,59 +1,123 @@
 //! A dataplane that remembers what it was asked, and can be made to fail.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::api::Name;
-use crate::dataplane::{Dataplane, LinkEvent, NotInstalled, RouteId, Via};
-use crate::plan::{Path, Peer};
+use crate::dataplane::{Counts, Dataplane, Device, LinkEvent, NotInstalled, Usage, Via};
+use crate::route::{Binding, Grant, Member, NodeId, Place, Route, RouteId, SetId, WorkloadId};
 
 #[derive(Clone, Default)]
 pub struct Fake(pub Arc<Mutex<Kernel>>);
 
 #[derive(Default)]
 pub struct Kernel {
-    pub routes: BTreeMap<RouteId, (Path, Option<Timestamp>)>,
+    pub routes: BTreeMap<RouteId, Route>,
+    pub sets: BTreeMap<SetId, Vec<Member>>,
+    pub bindings: BTreeMap<WorkloadId, Binding>,
+    pub nodes: BTreeMap<NodeId, IpAddr>,
     pub interfaces: BTreeSet<Name>,
     pub is_failing: bool,
-    /// Every call that changed something, in order.
-    pub operations: Vec<String>,
+    /// The routes that it refused to remove, and still has.
+    pub stuck: BTreeSet<RouteId>,
+    /// Every call that changed a route or a set, in order.
+    pub operations: Vec<Operation>,
 }
 
-impl Dataplane for Fake {
-    fn install(&mut self, path: &Path, valid_until: Option<Timestamp>) -> Result<(), NotInstalled> {
-        let mut kernel = self.0.lock();
-        let id = RouteId::of(path);
-        let old = kernel.routes.remove(&id);
-        let exists =
-            |peer: &Peer| peer.interface.as_ref().is_none_or(|it| kernel.interfaces.contains(it));
-        let mut path = path.clone();
-        path.producers.retain(|producer| exists(&producer.peer));
-        if !exists(&path.consumer) || path.producers.is_empty() {
-            return Err(NotInstalled::NoInterface(Name::default()));
-        }
-        let new = (path, valid_until);
-        if old.as_ref() != Some(&new) {
-            if kernel.is_failing {
-                return Err(NotInstalled::MapFull("routes"));
+#[derive(Debug, PartialEq)]
+pub enum Operation {
+    Install(WorkloadId),
+    Refuse(WorkloadId),
+    Remove(WorkloadId),
+    WriteSet,
+    TakeOver,
+}
+
+impl Kernel {
+    pub fn reach(&self, workload: WorkloadId) -> Result<(), NotInstalled> {
+        match &self.bindings.get(&workload).ok_or(NotInstalled::NoSandbox)?.place {
+            Place::Contested(name) => Err(NotInstalled::SharedInterface(name.clone())),
+            Place::Interface(name) if !self.interfaces.contains(name) => {
+                Err(NotInstalled::NoInterface(name.clone()))
             }
-            kernel.operations.push(format!("install {}", id.consumer));
+            _ => Ok(()),
         }
-        kernel.routes.insert(id, new);
-        Ok(())
     }
 
     fn remove(&mut self, id: &RouteId) -> Result<(), NotInstalled> {
-        let mut kernel = self.0.lock();
-        if kernel.is_failing && kernel.routes.contains_key(id) {
+        if self.is_failing && self.routes.contains_key(id) {
+            self.stuck.insert(*id);
             return Err(NotInstalled::Kernel("out of order".into()));
         }
-        if kernel.routes.remove(id).is_some() {
-            kernel.operations.push(format!("remove {}", id.consumer));
+        self.stuck.remove(id);
+        self.operations.extend(self.routes.remove(id).map(|_| Operation::Remove(id.consumer)));
+        Ok(())
+    }
+}
+
+impl Dataplane for Fake {
+    fn bind(&mut self, workload: WorkloadId, binding: Option<Binding>) -> Result<(), NotInstalled> {
+        let mut kernel = self.0.lock();
+        kernel.bindings.remove(&workload);
+        let Some(binding) = binding else { return Ok(()) };
+        kernel.bindings.insert(workload, binding);
+        kernel.reach(workload)
+    }
+
+    fn set_members(&mut self, set: SetId, members: &[Member]) -> Result<(), NotInstalled> {
+        let mut kernel = self.0.lock();
+        if members.is_empty() {
+            kernel.sets.remove(&set);
+        } else if kernel.sets.get(&set).is_none_or(|old| old != members) {
+            if kernel.is_failing {
+                return Err(NotInstalled::MapFull("members"));
+            }
+            kernel.sets.insert(set, members.into());
+            kernel.operations.push(Operation::WriteSet);
         }
         Ok(())
+    }
+
+    fn set_node(&mut self, node: NodeId, address: Option<IpAddr>) -> Result<(), NotInstalled> {
+        let nodes = &mut self.0.lock().nodes;
+        nodes.remove(&node);
+        nodes.extend(address.map(|address| (node, address)));
+        Ok(())
+    }
+
+    fn install(&mut self, id: &RouteId, route: &Route) -> Result<(), NotInstalled> {
+        let mut kernel = self.0.lock();
+        if let Some(Err(why)) = id.inbound.is_none().then(|| kernel.reach(id.consumer)) {
+            return kernel.remove(id).and(Err(why));
+        }
+        kernel.stuck.remove(id);
+        let old = kernel.routes.remove(id);
+        if old.as_ref() != Some(route) && kernel.is_failing {
+            return Err(NotInstalled::MapFull("routes"));
+        }
+        if old.is_none_or(|old| old.access != route.access) {
+            let operation =
+                if route.access.is_some() { Operation::Install } else { Operation::Refuse };
+            kernel.operations.push(operation(id.consumer));
+        }
+        kernel.routes.insert(*id, route.clone());
+        route
+            .hosts
+            .iter()
+            .map(|host| kernel.reach(host.workload))
+            .reduce(Result::or)
+            .unwrap_or(Ok(()))
+    }
+
+    fn remove(&mut self, id: &RouteId) -> Result<(), NotInstalled> {
+        self.0.lock().remove(id)
+    }
+
+    fn admits(&self, grant: Grant) -> bool {
+        self.0.lock().routes.keys().any(|id| id.inbound == Some(grant))
     }
 
     fn verify(&mut self, id: &RouteId) -> bool {
@@ -71,7 +135,27 @@ impl Dataplane for Fake {
     }
 
     fn take_over(&mut self) -> Vec<Via> {
-        self.0.lock().operations.push("sweep".into());
+        self.0.lock().operations.push(Operation::TakeOver);
         Vec::new()
+    }
+
+    fn sweep(&mut self) -> usize {
+        0
+    }
+
+    fn tidy(&mut self) -> bool {
+        false
+    }
+
+    fn device(&self, _: WorkloadId) -> Option<Device> {
+        None
+    }
+
+    fn counts(&self, _: &RouteId) -> Option<Counts> {
+        None
+    }
+
+    fn usage(&self) -> Usage {
+        Usage::default()
     }
 }

@@ -1,6 +1,8 @@
 //! The controller of node-a, driven by hand against a fake dataplane.
 
 mod fake;
+mod pod_properties;
+mod pods;
 mod properties;
 
 use jiff::ToSpan;
@@ -8,9 +10,12 @@ use lab::model::{Change, INTERFACES, World};
 use lab::objects::{Object, policy};
 
 use super::*;
+use crate::api::Name;
 use crate::dataplane::Link;
+use crate::route::WorkloadId;
 use crate::testing::{NOW, Tenant, cell, resolver, update};
-use fake::Fake;
+use fake::{Fake, Operation};
+use std::collections::BTreeSet;
 
 const NODE: &str = "node-a";
 
@@ -20,8 +25,10 @@ struct Rig {
     /// Everything that the controller has been told.
     world: World,
     now: Timestamp,
-    /// What the applier would hold: policies handed out, and those to retry.
-    scheduled: Vec<Key>,
+    /// What the applier would hold: subjects handed out, and those to retry.
+    scheduled: Vec<Subject>,
+    /// Every workload that there has been.
+    names: BTreeMap<WorkloadId, String>,
 }
 
 impl Rig {
@@ -35,7 +42,8 @@ impl Rig {
         controller.apply(world.objects().map(|it| update(&Change::Put(it.clone()))), NOW);
         assert!(kernel.0.lock().operations.is_empty(), "nothing may happen before the sync");
         controller.start(NOW);
-        Self { controller, kernel, world, now: NOW, scheduled: Vec::new() }
+        let names = world.objects().map(name).collect();
+        Self { controller, kernel, world, now: NOW, scheduled: Vec::new(), names }
     }
 
     fn with(objects: Vec<Object>) -> Self {
@@ -46,12 +54,12 @@ impl Rig {
 
     fn apply(&mut self, changes: &[Change]) {
         changes.iter().for_each(|change| self.world.apply(change));
+        self.names.extend(changes.iter().map(Change::object).map(name));
         self.controller.apply(changes.iter().map(update), self.now);
     }
 
     fn toggle(&mut self, interface: &str) {
-        let link =
-            Link { index: 0, name: interface.into(), mtu: 1500, running: true, bridge: None };
+        let link = Link { name: interface.into(), ..Link::default() };
         self.controller.apply_link_event(LinkEvent::Changed(link));
     }
 
@@ -61,9 +69,9 @@ impl Rig {
         if self.scheduled.is_empty() {
             return false;
         }
-        let policy = self.scheduled.remove(0);
-        if self.controller.reconcile(&policy).is_err() {
-            self.scheduled.push(policy);
+        let subject = self.scheduled.remove(0);
+        if self.controller.reconcile(&subject).is_err() {
+            self.scheduled.push(subject);
         }
         true
     }
@@ -72,14 +80,49 @@ impl Rig {
     fn drain(&mut self) -> Vec<String> {
         self.kernel.0.lock().is_failing = false;
         while self.step() {}
-        std::mem::take(&mut self.kernel.0.lock().operations)
+        let operations = std::mem::take(&mut self.kernel.0.lock().operations);
+        let describe = |operation| match operation {
+            Operation::Install(id) => format!("install {}", self.names[&id]),
+            Operation::Refuse(id) => format!("refuse {}", self.names[&id]),
+            Operation::Remove(id) => format!("remove {}", self.names[&id]),
+            Operation::WriteSet => "write a set".into(),
+            Operation::TakeOver => "take over".into(),
+        };
+        operations.into_iter().map(describe).collect()
+    }
+
+    fn queued(&mut self) -> BTreeSet<Subject> {
+        self.scheduled.extend(std::iter::from_fn(|| self.controller.hand_out()));
+        self.scheduled.iter().cloned().collect()
+    }
+
+    /// Returns how many repairs it made.
+    fn audit(&mut self) -> usize {
+        self.controller.subjects().iter().map(|subject| self.controller.audit(subject)).sum()
+    }
+
+    /// Clocks mostly run forward.
+    fn pass_time(&mut self, generator: &mut lab::model::Generator) {
+        self.now += generator.pick(&[1, 1, 5, 20, 30, 60, 200, -5]).seconds();
+        self.controller.advance(self.now);
     }
 }
+
+fn name(object: &Object) -> (WorkloadId, String) {
+    (WorkloadId::of(object.namespace(), &object.uid()), object.key())
+}
+
+fn dns_of(namespace: &str) -> Subject {
+    Subject::Policy(Key::new(namespace, "dns"))
+}
+
+/// The route goes in before the refusal goes out.
+const RESTORED: [&str; 4] = ["write a set", "write a set", "install blue/web", "remove blue/web"];
 
 fn blue() -> (Tenant, Rig) {
     let blue = Tenant::new("blue", 1);
     let mut rig = Rig::with([blue.objects(), vec![resolver("a", NODE)]].concat());
-    assert_eq!(rig.drain(), ["install blue/web", "sweep"]);
+    assert_eq!(rig.drain(), ["write a set", "write a set", "install blue/web", "take over"]);
     (blue, rig)
 }
 
@@ -98,11 +141,13 @@ fn a_policy_in_conflict_loses_its_routes_before_any_reconcile() {
     let (blue, mut rig) = blue();
     let rival = blue.policy.set("/metadata/name", "rival");
     rig.apply(&[Change::Put(rival.clone())]);
-    assert!(rig.kernel.0.lock().routes.is_empty());
-    assert_eq!(rig.drain(), ["remove blue/web"]);
-
+    assert_eq!(
+        rig.kernel.0.lock().routes.values().collect::<Vec<_>>(),
+        [&crate::route::Route::REFUSAL]
+    );
+    assert_eq!(rig.drain(), ["refuse blue/web", "remove blue/web"]);
     rig.apply(&[Change::Put(rival.selecting("dns", "other"))]);
-    assert_eq!(rig.drain(), ["install blue/web"]);
+    assert_eq!(rig.drain(), RESTORED);
 }
 
 #[test]
@@ -111,7 +156,7 @@ fn deleting_one_of_two_rivals_gives_the_other_its_routes() {
     rig.apply(&[Change::Put(blue.policy.clone().set("/metadata/name", "rival"))]);
     rig.drain();
     rig.apply(&[Change::Delete(blue.policy)]);
-    assert_eq!(rig.drain(), ["install blue/web"]);
+    assert_eq!(rig.drain(), RESTORED);
 }
 
 #[test]
@@ -130,7 +175,7 @@ fn a_shared_route_has_the_latest_deadline_of_its_claimants() {
     let mut deadline_after = |change| {
         rig.apply(&[change]);
         rig.drain();
-        rig.kernel.0.lock().routes.values().next().unwrap().1
+        rig.kernel.0.lock().routes.values().next().unwrap().access.as_ref().unwrap().valid_until
     };
     deadline_after(Change::Put(until("dns", 90)));
     assert_eq!(deadline_after(Change::Put(until("short", 30))), Some(NOW + 90.seconds()));
@@ -142,10 +187,12 @@ fn a_shared_route_has_the_latest_deadline_of_its_claimants() {
 fn a_retry_never_installs_a_route_that_was_withdrawn_meanwhile() {
     let (blue, mut rig) = blue();
     rig.kernel.0.lock().is_failing = true;
-    rig.apply(&[Change::Put(blue.web.set("/status/hostInterface", "if0"))]);
+    rig.apply(&[Change::Put(
+        blue.web.set("/metadata/name", "new").set("/status/hostInterface", "if0"),
+    )]);
     rig.step();
     rig.apply(&[Change::Delete(blue.policy)]);
-    assert_eq!(rig.drain(), [""; 0]);
+    assert_eq!(rig.drain(), ["remove blue/web"]);
 }
 
 #[test]
@@ -155,14 +202,15 @@ fn an_edit_goes_ahead_of_a_producers_fan_out() {
     let mut rig = Rig::with(tenants.iter().flat_map(Tenant::objects).collect());
     rig.apply(&[Change::Put(resolver("a", NODE))]);
     rig.apply(&[Change::Delete(tenants[98].policy.clone())]);
-    assert_eq!(rig.controller.hand_out(), Some(Key::new("t99", "dns")));
+    rig.controller.hurry();
+    assert_eq!(rig.controller.hand_out(), Some(dns_of("t99")));
 }
 
 #[test]
 fn the_audit_repairs_and_counts_a_route_that_the_kernel_lost() {
     let (_, mut rig) = blue();
     rig.kernel.0.lock().routes.clear();
-    assert_eq!(rig.controller.audit(&Key::new("blue", "dns")), 1);
+    assert_eq!(rig.controller.audit(&dns_of("blue")), 1);
     assert_eq!(rig.drain(), ["install blue/web"]);
     assert_eq!(rig.controller.metrics.audit_repairs.get(), 1);
 }

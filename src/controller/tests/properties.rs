@@ -5,6 +5,7 @@ use lab::model::{Generator, Planner, affected_by_change, affected_by_time, for_s
 use serde_json::{Value, json};
 
 use super::*;
+use crate::route::{Pick, Place, RouteId, Service};
 
 const STEPS: usize = 120;
 const MODES: [Mode; 3] = [Mode::Exact, Mode::Conservative, Mode::All];
@@ -16,12 +17,6 @@ impl Rig {
 
     fn policies(&self) -> Vec<Value> {
         self.controller.document().policies.iter().map(|policy| json!(policy)).collect()
-    }
-
-    /// Clocks mostly run forward.
-    fn pass_time(&mut self, generator: &mut Generator) {
-        self.now += generator.pick(&[1, 1, 5, 20, 30, 60, 200, -5]).seconds();
-        self.controller.advance(self.now);
     }
 
     /// The differences that a list finds after some changes went unseen, in any order.
@@ -44,7 +39,8 @@ impl Rig {
             2 | 3 => self.toggle(generator.pick(&INTERFACES)),
             4 => self.relist(generator),
             5 => self.kernel.0.lock().is_failing ^= true,
-            6..11 => drop(self.step()),
+            6..10 => drop(self.step()),
+            10 => self.controller.hurry(),
             _ => self.apply(&[generator.change(&self.world, self.now)]),
         }
     }
@@ -54,48 +50,73 @@ impl Rig {
         let expected = self.naive().plan(Some(NODE));
         assert_eq!(Planner::comparable(self.policies()), expected);
         assert_eq!(self.installed(), self.installable(&expected));
-        let repairs =
-            self.controller.policies_to_audit().into_iter().map(|it| self.controller.audit(&it));
-        assert_eq!(repairs.sum::<usize>(), 0);
+        assert_eq!(self.audit(), 0);
     }
 
-    /// Each kernel route with its peers and its deadline.
+    /// Each kernel route that carries new flows, with the producers that get them and its deadline.
     fn installed(&self) -> BTreeMap<String, (Value, Option<Timestamp>)> {
-        let peer = |peer: &crate::plan::Peer| json!([peer.uid, peer.interface]);
         let kernel = self.kernel.0.lock();
-        let routes = kernel.routes.values().map(|(path, deadline)| {
-            let producers =
-                path.producers.iter().map(|it| json!([peer(&it.peer), it.draining, it.next_hop]));
-            let target = path.target;
-            let id = json!([path.consumer.key, target.address, target.protocol, target.port]);
-            let peer_sid = path.sids().map(|sids| sids.peer);
-            (
-                id.to_string(),
-                (
-                    json!([peer(&path.consumer), producers.collect_vec(), path.service, peer_sid]),
-                    *deadline,
-                ),
-            )
+        let peer = |id: WorkloadId| match kernel.bindings.get(&id).map(|it| &it.place) {
+            Some(Place::Interface(name)) => json!([id.0, name]),
+            _ => json!([id.0, null]),
+        };
+        let routes = kernel.routes.iter().filter_map(|(id, route)| {
+            let access = route.access.as_ref()?;
+            let in_reach = |id: &WorkloadId| kernel.reach(*id).is_ok();
+            let (producers, peer_sid): (Vec<_>, _) = match access.pick {
+                Pick::Among { set, .. } => {
+                    let members = kernel.sets[&set].iter().filter(|it| in_reach(&it.workload));
+                    (members.map(|it| (it.workload, it.rank != Some(0))).collect(), None)
+                }
+                Pick::AcrossFabric(producer, _, sid) => (vec![(producer, false)], Some(sid)),
+                Pick::FromFabric(producer, sid) if in_reach(&producer) && self.is_planned(id) => {
+                    (vec![(producer, false)], Some(sid))
+                }
+                _ => return None,
+            };
+            // Otherwise its first packet would find the producer gone from the endpoint.
+            assert!(
+                producers
+                    .iter()
+                    .all(|(id, _)| kernel.sets[&access.pool].iter().any(|it| it.workload == *id))
+            );
+            let producers = producers
+                .iter()
+                .map(|&(id, drains)| json!([peer(id), drains]))
+                .sorted_by_key(Value::to_string)
+                .collect_vec();
+            let Service::Address(service) = access.service else { return None };
+            let key = json!([
+                self.names[&id.consumer],
+                id.target.address,
+                id.target.protocol,
+                id.target.port
+            ]);
+            let path = json!([peer(id.consumer), producers, service, peer_sid]);
+            (!producers.is_empty()).then(|| (key.to_string(), (path, access.valid_until)))
         });
         routes.collect()
+    }
+
+    /// As opposed to being kept for the flows of a former producer.
+    fn is_planned(&self, id: &RouteId) -> bool {
+        let slots = self.controller.policies.consumers.values().flat_map(|it| &it.slots);
+        slots.filter_map(|(_, slot)| slot.route()).any(|(_, planned)| planned == id)
     }
 
     /// The same, worked out from the naive plan.
     fn installable(&self, plan: &[Value]) -> BTreeMap<String, (Value, Option<Timestamp>)> {
         let mut routes: BTreeMap<_, (_, Option<Timestamp>)> = BTreeMap::new();
         for route in plan.iter().flat_map(|policy| policy["routes"].as_array().unwrap()) {
-            let producer = |it: &Value| {
-                let is_ipv6 = |text: &str| text.contains(':');
-                let service = route["service"].as_str().unwrap();
-                let own = self
-                    .attachment(&it["attachment"])
-                    .addresses()
-                    .find(|it| is_ipv6(it) == is_ipv6(service));
-                let next_hop = own.unwrap_or(service).split('/').next();
-                Some(json!([self.usable(&it["attachment"])?, it["draining"], next_hop]))
-            };
-            let producers =
-                route["producers"].as_array().unwrap().iter().filter_map(producer).collect_vec();
+            let producer =
+                |it: &Value| Some(json!([self.usable(&it["attachment"])?, it["draining"]]));
+            let producers = route["producers"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter_map(producer)
+                .sorted_by_key(Value::to_string)
+                .collect_vec();
             let Some(consumer) = self.usable(&route["consumer"]).filter(|_| !producers.is_empty())
             else {
                 continue;
@@ -120,17 +141,12 @@ impl Rig {
         let (interface, is_here) =
             (attachment.host_interface(), |it: &Object| it["status"]["node"] == NODE);
         if !is_here(attachment) {
-            return Some(json!([attachment.uid(), null]));
+            return Some(json!([name(attachment).0.0, null]));
         }
         let namers =
             self.naive().ready().filter(|it| is_here(it) && it.host_interface() == interface);
         (namers.count() == 1 && self.kernel.0.lock().interfaces.contains(interface))
-            .then(|| json!([attachment.uid(), interface]))
-    }
-
-    fn queued(&mut self) -> BTreeSet<String> {
-        self.scheduled.extend(std::iter::from_fn(|| self.controller.hand_out()));
-        self.scheduled.iter().map(Key::to_string).collect()
+            .then(|| json!([name(attachment).0.0, interface]))
     }
 }
 
@@ -215,8 +231,15 @@ fn exact_requeues_what_the_table_gives_and_no_more() {
                             .any(|it| is_it(&it["attachment"]))
                 };
                 let plan = before.plan(Some(NODE)).into_iter();
-                let users =
-                    plan.filter(|policy| policy["routes"].as_array().unwrap().iter().any(passes));
+                // A consumer that is refused has a guard on its interface.
+                let guards = |policy: &Value| {
+                    let object = before.policies().find(|it| policy["policy"] == it.key()).unwrap();
+                    (policy["accepted"] == true || !object["spec"]["frontend"].is_null())
+                        && before.consumers(object).iter().any(|it| is_it(&it.key().into()))
+                };
+                let users = plan.filter(|policy| {
+                    guards(policy) || policy["routes"].as_array().unwrap().iter().any(passes)
+                });
                 users
                     .map(|policy| policy["policy"].as_str().unwrap().to_owned())
                     .collect::<BTreeSet<_>>()
@@ -248,7 +271,15 @@ fn exact_requeues_what_the_table_gives_and_no_more() {
                     expected
                 }
             };
-            assert_eq!(rig.queued(), expected);
+            let queued = rig.queued();
+            assert_eq!(
+                queued
+                    .iter()
+                    .filter_map(Subject::policy)
+                    .map(Key::to_string)
+                    .collect::<BTreeSet<_>>(),
+                expected
+            );
         }
     });
 }
@@ -258,26 +289,33 @@ fn safe_a_policy_in_conflict_never_has_a_route_even_between_reconciles() {
     let conflicts_seen = std::cell::Cell::new(0);
     for_seeds(40, |seed| {
         let (mut generator, mut rig) = random(seed, MODES[seed as usize % 3]);
-        let mut has_failed = false;
         for _ in 0..STEPS {
             rig.take_random_step(&mut generator);
-            has_failed |= rig.kernel.0.lock().is_failing;
             let rivals = rig.naive().rivals();
             conflicts_seen.update(|seen| seen + rivals.len());
-            let innocent = rig
+            let slots = rig
                 .controller
                 .policies
+                .consumers
+                .values()
+                .flat_map(|it| it.slots.iter().map(|slot| (it.id, slot)));
+            let innocent = slots
+                .filter(|(_, (policy, _))| !rivals.contains_key(&policy.to_string()))
+                .collect_vec();
+            let kernel = rig.kernel.0.lock();
+            let carrying = kernel
+                .routes
                 .iter()
-                .filter(|(key, _)| !rivals.contains_key(&key.to_string()));
-            let allowed =
-                innocent.flat_map(|(_, held)| held.routes()).map(|it| &it.path).collect_vec();
-            // Only a kernel that refuses to remove a route may keep it.
-            for (id, _) in rig.kernel.0.lock().routes.iter().filter(|_| !has_failed) {
-                assert!(
-                    allowed.iter().any(|path| crate::dataplane::RouteId::of(path) == *id),
-                    "{id:?}"
-                );
+                .filter(|(_, it)| it.access.as_ref().is_some_and(|it| it.pick != Pick::Nobody));
+            // Only a route that the kernel refused to remove may stay.
+            for (id, _) in carrying.filter(|(id, _)| !kernel.stuck.contains(id)) {
+                let grants = |(consumer, (_, slot)): &(WorkloadId, &(Key, policies::Slot))| {
+                    slot.route().is_some_and(|(_, granted)| granted == id)
+                        || id.inbound.is_some() && *consumer == id.consumer
+                };
+                assert!(innocent.iter().any(grants), "{id:?}");
             }
+            drop(kernel);
             for policy in rig
                 .policies()
                 .iter()

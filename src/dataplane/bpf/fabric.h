@@ -2,6 +2,7 @@
  * grant in the 48 bits of the destination that a SID leaves zero. Consecutive releases share it. */
 #pragma once
 
+#include "rewrite.h"
 #include "trip.h"
 
 #define OUTER_LENGTH ((int)sizeof(struct ipv6hdr))
@@ -29,12 +30,9 @@ static __always_inline bool is_wrapped(const struct header *header) {
            grant_in(destination);
 }
 
-static __always_inline long set_ethertype(struct __sk_buff *skb, bool is_ipv4) {
-    __be16 type = is_ipv4 ? bpf_htons(ETH_P_IP) : bpf_htons(ETH_P_IPV6);
-    return bpf_skb_store_bytes(skb, offsetof(struct ethhdr, h_proto), &type, sizeof type, 0);
-}
-
-static __always_inline long wrap(struct __sk_buff *skb, const struct trip *trip, __u64 hop) {
+/* `flags` tell the kernel that it has a tunnel to segment and checksum. */
+static __noinline long wrap(struct __sk_buff *skb, const struct trip *trip, __u64 hop,
+                            __u64 flags) {
     __u32 length = skb->len - ETH_HLEN;
     if (length > 0xffff)
         return -1;
@@ -45,32 +43,49 @@ static __always_inline long wrap(struct __sk_buff *skb, const struct trip *trip,
         struct address source, destination;
     } outer = {
         /* The label lets the fabric spread flows over its links without reordering any. */
-        .version_and_label = bpf_htonl(6u << 28 | ((hop ^ trip->flow_key.client_port) & 0xfffff)),
+        .version_and_label =
+            bpf_htonl(6u << 28 | ((hop ^ trip->flow.served.client_port) & 0xfffff)),
         .length = bpf_htons(length),
         .next = trip->header.is_ipv4 ? IPPROTO_IPIP : IPPROTO_IPV6,
         .hop_limit = OUTER_HOP_LIMIT,
-        .source = trip->route.own_sid,
-        .destination = trip->route.peer_sid,
+        .source = trip->own_sid,
+        .destination = trip->peer,
     };
     outer.destination.words[2] |= bpf_htonl(hop >> 32 & 0xffff);
     outer.destination.words[3] = bpf_htonl((__u32)hop);
-    __u64 flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_ENCAP_L3_IPV6;
+    flags |= BPF_F_ADJ_ROOM_FIXED_GSO;
     return bpf_skb_adjust_room(skb, OUTER_LENGTH, BPF_ADJ_ROOM_MAC, flags) ?:
            bpf_skb_store_bytes(skb, ETH_HLEN, &outer, sizeof outer, BPF_F_RECOMPUTE_CSUM) ?:
            set_ethertype(skb, false);
 }
 
-/* Notes who sent the packet, for check_route to judge, and removes the outer header. */
+/* Notes who sent the packet, for check_sender to judge. */
+static __always_inline void note_sender(struct trip *trip, const struct address *granting,
+                                        const struct address *sender,
+                                        const struct address *receiver) {
+    trip->from = FABRIC_HOP | grant_in(granting);
+    trip->outer[SOURCE] = *sender;
+    trip->outer[DESTINATION] = *receiver;
+    for (int side = SOURCE; side <= DESTINATION; side++) {
+        trip->outer[side].words[2] &= bpf_htonl(0xffff0000);
+        trip->outer[side].words[3] = 0;
+    }
+}
+
+/* Whether a packet from the fabric came between the SIDs that its flow has. */
+static __always_inline enum outcome check_sender(const struct trip *trip) {
+    bool is_genuine =
+        !(trip->from & FABRIC_HOP) || (same_address(&trip->outer[SOURCE], &trip->peer) &&
+                                       same_address(&trip->outer[DESTINATION], &trip->own_sid));
+    return is_genuine ? CONTINUE : OUTCOME_BAD_GRANT;
+}
 static __always_inline long unwrap(struct __sk_buff *skb, struct trip *trip) {
     const struct header *header = &trip->header;
     bool is_ipv4 = header->protocol == IPPROTO_IPIP;
     if (header->transport_offset != ETH_HLEN + OUTER_LENGTH)
         return -1;
-    trip->from = REMOTE_HOP | grant_in(&header->address[DESTINATION]);
-    trip->outer[SOURCE] = header->address[SOURCE];
-    trip->outer[DESTINATION] = header->address[DESTINATION];
-    trip->outer[DESTINATION].words[2] &= bpf_htonl(0xffff0000);
-    trip->outer[DESTINATION].words[3] = 0;
+    note_sender(trip, &header->address[DESTINATION], &header->address[SOURCE],
+                &header->address[DESTINATION]);
 
     __u64 flags = BPF_F_ADJ_ROOM_FIXED_GSO | (is_ipv4 ? DECAP_L3_IPV4 : DECAP_L3_IPV6);
     /* Where the kernel has it, the extra flag lets a tap take a large batch unsegmented. */

@@ -1,158 +1,117 @@
-/* Flows: what lets a reply find its consumer, and keeps a connection with its producer.
- *
- * Each has three entries. `flows` is keyed by the tuple that the producer sees, `choices` by the
- * one that the consumer sent, and `slots` counts it against the consumer's quota. */
+/* A flow's life: what lets a reply find its consumer, and keeps a connection with its producer. */
 #pragma once
 
 #include "trip.h"
 
-#define PORT_ATTEMPTS 16
-#define SLOT_ATTEMPTS 32
-#define FIRST_REMAPPED_PORT 1024
+/* A UDP flow with more answers than this is a stream rather than a query. */
+#define MAX_ANSWERS 8
+/* How far ahead of what its receiver has acknowledged a reset is believed. */
+#define RESET_WINDOW (1u << 20)
+/* The count of an account that is being deleted. */
+#define ACCOUNT_CLOSED (1ull << 62)
+
+static __always_inline bool is_closed(const struct flow *flow) {
+    return (flow->ended[0] & flow->ended[1] & TCP_FIN) |
+           ((flow->ended[0] | flow->ended[1]) & TCP_RST);
+}
 
 static __always_inline bool is_open_connection(const struct flow *flow) {
-    return flow->route_key.protocol == IPPROTO_TCP && (flow->state & FLOW_ANSWERED) &&
-           (flow->state & FLOW_CLOSED) != FLOW_CLOSED;
+    return flow->served.protocol == IPPROTO_TCP && flow->packets[TO_CONSUMER] && !is_closed(flow);
+}
+
+/* Whether it has done its job, and is kept only for stragglers. */
+static __always_inline bool is_spent(const struct flow *flow) {
+    __u8 answers = flow->packets[TO_CONSUMER];
+    if (flow->served.protocol == IPPROTO_TCP)
+        return is_closed(flow);
+    return answers >= flow->packets[TO_PRODUCER] && answers <= MAX_ANSWERS;
 }
 
 static __always_inline __u64 flow_expiry(const struct flow *flow) {
     return flow->last_seen + (is_open_connection(flow) ? CONNECTION_IDLE_NS : FLOW_IDLE_NS);
 }
 
-static __always_inline void note_packet(struct flow *flow, const struct trip *trip,
+/* A reset counts only if its receiver could believe it, and only until the ends go on talking. */
+static __always_inline void note_packet(struct flow *flow, const struct header *header,
                                         enum direction direction) {
-    __u8 flags = trip->header.tcp_flags;
-    __u16 state = direction == TO_CONSUMER ? FLOW_ANSWERED : 0;
-    if (flags & TCP_RST)
-        state |= FLOW_CLOSED;
-    if (flags & TCP_FIN)
-        state |= direction == TO_CONSUMER ? FLOW_PRODUCER_DONE : FLOW_CONSUMER_DONE;
-    if (state & ~flow->state)
-        flow->state |= state;
-    flow->last_seen = trip->now;
+    if (flow->packets[direction] < 255)
+        flow->packets[direction]++;
+    if (header->tcp_flags & TCP_RST) {
+        if (header->sequence - flow->acknowledged[!direction] < RESET_WINDOW)
+            flow->ended[direction] |= TCP_RST;
+        return;
+    }
+    if (header->tcp_flags & TCP_ACK)
+        flow->acknowledged[direction] = header->acknowledgment;
+    flow->ended[direction] = (flow->ended[direction] | header->tcp_flags) & TCP_FIN;
+    if (flow->ended[!direction] & TCP_RST)
+        flow->ended[!direction] &= ~TCP_RST;
 }
 
-/* A TCP connection has one choice, which names its producer. A UDP socket has one per producer. */
-static __always_inline struct choice_key choice_key_of(const struct flow_key *key, __u64 route,
-                                                       __be16 client_port) {
-    return (struct choice_key){
-        .route = route,
-        .hop = key->protocol == IPPROTO_UDP ? key->hop : 0,
-        .client = key->client,
-        .client_port = client_port,
-    };
+static __always_inline __u32 flows_of(__u32 account) {
+    __u64 *count = bpf_map_lookup_elem(&accounts, &account);
+    return count && *count < ACCOUNT_CLOSED ? *count : 0;
 }
 
-static __noinline void forget_flow(const struct flow_key *key, const struct flow *flow) {
-    struct choice_key choice_key = choice_key_of(key, flow->route, flow->client_port);
-    struct choice *choice = bpf_map_lookup_elem(&choices, &choice_key);
-    if (choice && choice->hop == key->hop && choice->client_port == key->client_port)
-        bpf_map_delete_elem(&choices, &choice_key);
-    bpf_map_delete_elem(&flows, key);
-}
-
-static __always_inline bool belongs_to(const struct flow *flow, const struct trip *trip,
-                                       __be16 client_port) {
-    return flow->route == trip->route.id && flow->client_port == client_port;
-}
-
-static __always_inline void start_flow_key(struct trip *trip, const struct address *client) {
-    trip->flow_key = (struct flow_key){
-        .service = trip->route.service,
-        .client = *client,
-        .service_port = trip->route.key.port,
-        .protocol = trip->route.key.protocol,
-    };
-}
-
-/* Finds the consumer's flow and completes trip->flow_key. For TCP, `hop` is ignored. */
-static __noinline struct flow *find_flow(struct trip *trip, __u64 hop, __be16 client_port) {
-    trip->flow_key.hop = hop;
-    struct choice_key key = choice_key_of(&trip->flow_key, trip->route.id, client_port);
-    struct choice *choice = bpf_map_lookup_elem(&choices, &key);
-    if (!choice)
-        return NULL;
-    trip->flow_key.hop = choice->hop;
-    trip->flow_key.client_port = choice->client_port;
-    struct flow *flow = bpf_map_lookup_elem(&flows, &trip->flow_key);
-    return flow && belongs_to(flow, trip, client_port) ? flow : NULL;
-}
-
-/* Makes room within the consumer's own quota, and returns the slot to use. Early attempts draw from
- * a small range, so a quiet consumer keeps reusing a few slots and needs no agent to clear them. */
-static __noinline __u32 free_slot(const struct trip *trip) {
-    struct slot_key slot = {.account = trip->route.account, .protocol = trip->flow_key.protocol};
-    __u64 soonest = ~0ull;
-    __u32 victim = 0, range = 16;
-    for (int attempt = 0; attempt <= SLOT_ATTEMPTS; attempt++) {
-        bool must_evict = attempt == SLOT_ATTEMPTS;
-        slot.index = must_evict ? victim : bpf_get_prandom_u32() % range;
-        range = range * 4 < FLOWS_PER_CONSUMER ? range * 4 : FLOWS_PER_CONSUMER;
-        struct flow_key *key = bpf_map_lookup_elem(&slots, &slot);
-        struct flow *flow = key ? bpf_map_lookup_elem(&flows, key) : NULL;
-        if (!key || !flow || flow->account != slot.account)
-            break;
-        __u64 expiry = flow_expiry(flow);
-        if (must_evict || expiry <= trip->now) {
-            forget_flow(key, flow);
-            break;
-        }
-        if (expiry < soonest) {
-            soonest = expiry;
-            victim = slot.index;
+static __noinline void count_flow(struct ring *totals, __u32 account) {
+    __sync_fetch_and_add(&totals->flows, 1);
+    for (int attempt = 0; attempt < 4; attempt++) {
+        __u64 one = 1, *count = bpf_map_lookup_elem(&accounts, &account);
+        if (count && __sync_fetch_and_add(count, 1) < ACCOUNT_CLOSED)
+            return;
+        if (!count && !bpf_map_update_elem(&accounts, &account, &one, BPF_NOEXIST)) {
+            __sync_fetch_and_add(&totals->accounts, 1);
+            return;
         }
     }
-    return slot.index;
 }
 
-/* Takes the consumer's own port at the producer, or another only if someone else holds it. A flow
- * holds its port until it is idle even if its route is gone, so late replies reach no one. */
-static __noinline bool take_port(struct trip *trip) {
-    struct flow_key *key = &trip->flow_key;
-    key->client_port = trip->flow.client_port;
-    for (int attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
-        struct flow *holder = bpf_map_lookup_elem(&flows, key);
-        if (holder && belongs_to(holder, trip, trip->flow.client_port))
-            return true;
-        if (holder && flow_expiry(holder) <= trip->now)
-            forget_flow(key, holder);
-        if (!bpf_map_update_elem(&flows, key, &trip->flow, BPF_NOEXIST))
-            return true;
-        __u32 port = FIRST_REMAPPED_PORT + bpf_get_prandom_u32() % (65536 - FIRST_REMAPPED_PORT);
-        key->client_port = bpf_htons(port);
-    }
-    return false;
+static __always_inline void discount_flow(__u32 account) {
+    struct ring *totals = only_entry(&ring);
+    __u64 *count = bpf_map_lookup_elem(&accounts, &account);
+    if (!totals)
+        return;
+    __sync_fetch_and_add(&totals->flows, -1);
+    if (count && __sync_fetch_and_add(count, -1) == 1 &&
+        !__sync_val_compare_and_swap(count, 0, ACCOUNT_CLOSED) &&
+        !bpf_map_delete_elem(&accounts, &account))
+        __sync_fetch_and_add(&totals->accounts, -1);
 }
 
-/* Opens a flow to trip->producer and completes trip->flow_key. */
-static __always_inline struct flow *open_flow(struct trip *trip, __be16 client_port) {
-    struct flow_key *key = &trip->flow_key;
-    key->hop = trip->producer.hop;
-    trip->flow = (struct flow){
-        .route_key = trip->route.key,
-        .route = trip->route.id,
-        .account = trip->route.account,
-        .last_seen = trip->now,
-        .client_port = client_port,
-    };
-    struct slot_key slot = {
-        .account = trip->route.account, .protocol = key->protocol, .index = free_slot(trip)};
-    if (!take_port(trip))
+/* Deletes the flow, unless a packet has renewed it since the caller judged it by `last_seen`. */
+static __noinline bool forget_flow(struct flow *flow, __u64 last_seen) {
+    if (!last_seen || __sync_val_compare_and_swap(&flow->last_seen, last_seen, 0) != last_seen)
+        return false;
+    struct tuple *chosen = bpf_map_lookup_elem(&choices, &flow->dialled);
+    if (chosen && same_tuple(chosen, &flow->served))
+        bpf_map_delete_elem(&choices, &flow->dialled);
+    discount_flow(flow->account);
+    bpf_map_delete_elem(&flows, &flow->served);
+    return true;
+}
+
+/* Renews the flow of a served tuple and copies it to trip->flow. Renewing it first keeps its memory
+ * from being handed to another flow, and the comparison shows that this has not happened yet. */
+static __noinline struct flow *load_flow(struct trip *trip, const struct tuple *served) {
+    struct flow *flow = bpf_map_lookup_elem(&flows, served);
+    __u64 last_seen = flow ? flow->last_seen : 0;
+    if (!flow || !last_seen ||
+        !__sync_val_compare_and_swap(&flow->last_seen, last_seen, trip->now) ||
+        !same_tuple(&flow->served, served))
         return NULL;
-    struct choice_key choice_key = choice_key_of(key, trip->route.id, client_port);
-    struct choice choice = {.hop = key->hop, .client_port = key->client_port};
-    if (bpf_map_update_elem(&slots, &slot, key, BPF_ANY) ||
-        bpf_map_update_elem(&choices, &choice_key, &choice, BPF_ANY)) {
-        bpf_map_delete_elem(&flows, key);
-        return NULL;
-    }
-    return bpf_map_lookup_elem(&flows, key);
+    trip->flow = *flow;
+    trip->has_flow = true;
+    return flow;
 }
 
-/* Checks trip->flow against its route as it is now. */
-static __noinline enum outcome check_flow(struct trip *trip) {
-    if (!load_route(trip, &trip->flow.route_key) || trip->route.id != trip->flow.route ||
-        !keep_producer(trip, trip->flow_key.hop))
-        return OUTCOME_WITHDRAWN;
-    return check_route(trip);
+/* The same for a dialled tuple: the flow that its last request took. */
+static __always_inline struct flow *load_dialled_flow(struct trip *trip,
+                                                      const struct tuple *dialled) {
+    struct tuple *served = bpf_map_lookup_elem(&choices, dialled);
+    struct flow *flow = served ? load_flow(trip, served) : NULL;
+    if (flow && same_tuple(&trip->flow.dialled, dialled))
+        return flow;
+    trip->flow.dialled = *dialled;
+    trip->has_flow = false;
+    return NULL;
 }

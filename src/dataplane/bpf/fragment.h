@@ -3,7 +3,7 @@
 
 #include "flow.h"
 
-#define FRAGMENT_LIFETIME_NS 30000000000ull
+#define FRAGMENT_LIFETIME_NS (30 * SECOND_NS)
 
 static __always_inline struct fragment_key fragment_key_of(const struct trip *trip) {
     return (struct fragment_key){
@@ -16,33 +16,31 @@ static __always_inline struct fragment_key fragment_key_of(const struct trip *tr
 }
 
 /* The datagram gets a random ID: tenants with the same address could otherwise pick the same one,
- * and have their fragments reassembled together. */
-static __noinline void remember_fragment(struct trip *trip, enum direction direction) {
-    if (trip->header.piece != FIRST_FRAGMENT)
-        return;
-    trip->fragment_id = bpf_get_prandom_u32();
+ * and have their fragments reassembled together. A first fragment that was split comes here twice,
+ * and keeps the ID. */
+static __noinline void remember_fragment(struct trip *trip) {
     struct fragment_key key = fragment_key_of(trip);
+    struct fragment *known = bpf_map_lookup_elem(&fragments, &key);
+    bool is_known = known && known->expiry > trip->now + FRAGMENT_LIFETIME_NS - SECOND_NS &&
+                    same_tuple(&known->served, &trip->flow.served);
+    trip->fragment_id = is_known ? known->new_id : bpf_get_prandom_u32();
     struct fragment fragment = {
-        .flow_key = trip->flow_key,
+        .served = trip->flow.served,
         .route = trip->flow.route,
         .expiry = trip->now + FRAGMENT_LIFETIME_NS,
         .new_id = trip->fragment_id,
-        .direction = direction,
+        .direction = trip->direction,
     };
     bpf_map_update_elem(&fragments, &key, &fragment, BPF_ANY);
 }
 
-static __noinline enum outcome match_later_fragment(struct trip *trip, enum direction *direction) {
+static __noinline enum outcome load_fragments_flow(struct trip *trip) {
     struct fragment_key key = fragment_key_of(trip);
     struct fragment *fragment = bpf_map_lookup_elem(&fragments, &key);
     if (!fragment || fragment->expiry <= trip->now)
         return OUTCOME_PASSED;
-    trip->flow_key = fragment->flow_key;
     trip->fragment_id = fragment->new_id;
-    *direction = fragment->direction == TO_PRODUCER ? TO_PRODUCER : TO_CONSUMER;
-    struct flow *flow = bpf_map_lookup_elem(&flows, &trip->flow_key);
-    if (!flow || flow->route != fragment->route)
-        return OUTCOME_NO_FLOW;
-    trip->flow = *flow;
-    return check_flow(trip);
+    trip->direction = fragment->direction;
+    bool is_found = load_flow(trip, &fragment->served) && trip->flow.route == fragment->route;
+    return is_found ? CONTINUE : OUTCOME_NO_FLOW;
 }

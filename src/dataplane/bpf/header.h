@@ -12,6 +12,10 @@
 #define MAX_EXTENSION_HEADERS 4
 #define ICMP_HEADER_LENGTH 8
 #define UDP_HEADER_LENGTH 8
+#define TCP_HEADER_LENGTH 20
+#define IPV4_DONT_FRAGMENT 0x4000
+#define IPV4_MORE_FRAGMENTS 0x2000
+#define IPV4_FRAGMENT_OFFSET 0x1fff
 
 #define TCP_FIN 0x01
 #define TCP_SYN 0x02
@@ -25,12 +29,15 @@ struct header {
     struct address address[2]; /* by side */
     __be16 port[2];
     __u32 offset, transport_offset, transport_length;
+    /* What the IP header gives as the packet's length, itself included. */
+    __u32 length;
+    __u32 sequence, acknowledgment;
     __u32 fragment_id, fragment_id_offset;
     /* The checksum that covers the ports, or 0, and the flags to update it with. */
     __u32 checksum_offset, checksum_flags;
     /* Whether that checksum covers the addresses too. */
     bool checksums_addresses;
-    bool is_ipv4;
+    bool is_ipv4, may_fragment;
     __u8 protocol, piece, tcp_flags, icmp_type;
 };
 
@@ -42,6 +49,10 @@ static __always_inline bool same_address(const struct address *a, const struct a
 static __always_inline bool has_ports(const struct header *header) {
     return header->piece != LATER_FRAGMENT &&
            (header->protocol == IPPROTO_TCP || header->protocol == IPPROTO_UDP);
+}
+
+static __always_inline bool is_syn(const struct header *header) {
+    return (header->tcp_flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
 }
 
 static __always_inline bool is_icmp(const struct header *header) {
@@ -68,8 +79,11 @@ static __always_inline bool read_ipv4(struct __sk_buff *skb, struct header *head
     header->address[DESTINATION] = (struct address){{0, 0, bpf_htonl(0xffff), ip.daddr}};
     header->protocol = ip.protocol;
     header->transport_offset = header->offset + ip.ihl * 4;
-    if (ip.frag_off & bpf_htons(0x3fff)) {
-        header->piece = ip.frag_off & bpf_htons(0x1fff) ? LATER_FRAGMENT : FIRST_FRAGMENT;
+    header->length = bpf_ntohs(ip.tot_len);
+    header->may_fragment = !(ip.frag_off & bpf_htons(IPV4_DONT_FRAGMENT));
+    if (ip.frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET)) {
+        header->piece =
+            ip.frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET) ? LATER_FRAGMENT : FIRST_FRAGMENT;
         header->fragment_id = ip.id;
         header->fragment_id_offset = header->offset + offsetof(struct iphdr, id);
     }
@@ -111,6 +125,7 @@ static __always_inline bool read_ipv6(struct __sk_buff *skb, struct header *head
     __builtin_memcpy(&header->address[SOURCE], &ip.saddr, sizeof ip.saddr);
     __builtin_memcpy(&header->address[DESTINATION], &ip.daddr, sizeof ip.daddr);
     header->protocol = ip.nexthdr;
+    header->length = sizeof ip + bpf_ntohs(ip.payload_len);
     header->transport_offset = header->offset + sizeof ip;
     skip_extensions(skb, header);
     /* The maps hold IPv4 addresses in this form, so an IPv6 packet must not pose as one. */
@@ -131,7 +146,10 @@ static __noinline bool read_network(struct __sk_buff *skb, struct header *header
 
 static __always_inline void read_transport(struct __sk_buff *skb, struct header *header) {
     __u32 start = header->transport_offset;
-    __u8 bytes[2] = {};
+    struct {
+        __be32 sequence, acknowledgment;
+        __u8 words, flags;
+    } tcp = {};
     header->checksums_addresses = true;
     if (is_icmp(header)) {
         bpf_skb_load_bytes(skb, start, &header->icmp_type, 1);
@@ -143,9 +161,11 @@ static __always_inline void read_transport(struct __sk_buff *skb, struct header 
         header->checksum_offset = start + 6;
         header->checksum_flags = BPF_F_MARK_MANGLED_0;
     } else if (has_ports(header)) {
-        bpf_skb_load_bytes(skb, start + 12, bytes, sizeof bytes);
-        header->transport_length = bytes[0] < 0x50 ? 20 : (bytes[0] >> 4) * 4;
-        header->tcp_flags = bytes[1];
+        bpf_skb_load_bytes(skb, start + 4, &tcp, sizeof tcp);
+        header->transport_length = tcp.words < 0x50 ? TCP_HEADER_LENGTH : (tcp.words >> 4) * 4;
+        header->tcp_flags = tcp.flags;
+        header->sequence = bpf_ntohl(tcp.sequence);
+        header->acknowledgment = bpf_ntohl(tcp.acknowledgment);
         header->checksum_offset = start + 16;
     }
     if (start + header->transport_length > skb->len)
@@ -171,4 +191,24 @@ static __always_inline bool read_packet(struct __sk_buff *skb, struct header *he
         return false;
     read_transport(skb, header);
     return true;
+}
+
+/* The tuple of a packet, or of a quoted one, whose service is on the given side. */
+static __always_inline struct tuple tuple_of(const struct header *header, __u64 hop,
+                                             enum side service) {
+    return (struct tuple){
+        .hop = hop,
+        .service = header->address[service],
+        .client = header->address[!service],
+        .service_port = header->port[service],
+        .client_port = header->port[!service],
+        .protocol = header->protocol,
+    };
+}
+
+static __always_inline bool same_tuple(const struct tuple *a, const struct tuple *b) {
+    __u64 difference = 0;
+    for (unsigned i = 0; i < sizeof *a / sizeof(__u64); i++)
+        difference |= ((const __u64 *)a)[i] ^ ((const __u64 *)b)[i];
+    return !difference;
 }

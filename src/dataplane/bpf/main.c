@@ -1,83 +1,91 @@
-/* The two programs: one for workloads' interfaces and one for the fabric's. */
+/* The programs: four that are attached to interfaces, and two that the agent runs. */
 #include "match.h"
+#include "report.h"
 
 /* No GPL-only helper is used. */
 char LICENSE[] SEC("license") = "Apache-2.0";
+
 /* Lets a test tell, without a compiler, that the committed object was built from these sources. */
 char SOURCES[] SEC("sources") = SOURCES_SHA256;
 
-static __always_inline enum outcome handle(struct __sk_buff *skb, struct trip *trip) {
-    enum direction direction = TO_PRODUCER;
-    enum outcome outcome = OUTCOME_PASSED;
-    trip->now = bpf_ktime_get_boot_ns();
-    if (trip->header.piece == LATER_FRAGMENT) {
-        outcome = match_later_fragment(trip, &direction);
-    } else if (is_icmp_error(&trip->header)) {
-        outcome = match_icmp_error(skb, trip, &direction);
-    } else if (has_ports(&trip->header)) {
-        outcome = match_reply(trip);
-        if (outcome == OUTCOME_PASSED)
-            outcome = match_request(skb, trip);
-        else
-            direction = TO_CONSUMER;
-    }
-    if (outcome == OUTCOME_PASSED)
-        return check_guards(trip);
-    return outcome == CONTINUE ? deliver(skb, trip, direction) : outcome;
+static __always_inline bool is_dormant(void) {
+    struct settings *state = only_entry(&settings);
+    return !state || state->is_dormant;
 }
 
-static __always_inline int finish(const struct trip *trip, enum outcome outcome) {
-    __u32 index = outcome;
-    __u64 *total = bpf_map_lookup_elem(&outcomes, &index);
-    if (total)
-        *total += 1;
-    if (outcome == OUTCOME_PASSED)
-        return TCX_NEXT;
-
-    struct counters *route = bpf_map_lookup_elem(&counters, &trip->route.id);
-    if (route && outcome == OUTCOME_REQUEST)
-        __sync_fetch_and_add(&route->requests, 1);
-    else if (route && outcome == OUTCOME_REPLY)
-        __sync_fetch_and_add(&route->replies, 1);
-    else if (route)
-        __sync_fetch_and_add(&route->drops, 1);
-    bool was_sent =
-        outcome == OUTCOME_REQUEST || outcome == OUTCOME_REPLY || outcome == OUTCOME_TOO_BIG;
-    return was_sent ? TCX_REDIRECT : TCX_DROP;
-}
-
-/* NULL unless the packet is IP. */
-static __always_inline struct trip *start(struct __sk_buff *skb) {
-    __u32 zero = 0;
-    struct trip *trip = bpf_map_lookup_elem(&trips, &zero);
-    if (!trip || !read_packet(skb, &trip->header))
-        return NULL;
-    trip->route.id = 0;
-    return trip;
+static __always_inline struct interface *interface_of(const struct __sk_buff *skb) {
+    __u32 ifindex = skb->ifindex;
+    return bpf_map_lookup_elem(&interfaces, &ifindex);
 }
 
 SEC("classifier")
 int from_workload(struct __sk_buff *skb) {
     if (hides_behind_tags(skb))
         return TCX_DROP;
-    __u32 ifindex = skb->ifindex;
-    struct interface *interface = bpf_map_lookup_elem(&interfaces, &ifindex);
-    struct trip *trip = start(skb);
-    if (!interface || !trip)
+    struct interface *interface = interface_of(skb);
+    struct trip *trip = start_trip();
+    if (!interface || !trip || is_dormant() || !read_packet(skb, &trip->header))
         return TCX_NEXT;
     trip->from = interface->id;
     /* The node might forward it onto the fabric, where it would be believed. */
-    if (is_wrapped(&trip->header))
-        return finish(trip, OUTCOME_BAD_GRANT);
-    return finish(trip, handle(skb, trip));
+    return finish(is_wrapped(&trip->header) ? OUTCOME_BAD_GRANT : handle(skb, trip));
+}
+
+/* Only looks: it never changes or stops a packet. */
+SEC("classifier")
+int toward_workload(struct __sk_buff *skb) {
+    RESUME_TRIP(TCX_NEXT);
+    const struct header *header = &trip->header;
+    if (skb->mark == OUR_MARK || !read_packet(skb, &trip->header) || !has_ports(header) ||
+        !is_own_port(header->port[SOURCE]) || (header->protocol == IPPROTO_TCP && !is_syn(header)))
+        return TCX_NEXT;
+    struct interface *interface = interface_of(skb);
+    if (interface) {
+        struct tuple served = tuple_of(header, interface->id, DESTINATION);
+        yield_port(&served);
+    }
+    return TCX_NEXT;
 }
 
 SEC("classifier")
 int from_fabric(struct __sk_buff *skb) {
-    struct trip *trip = start(skb);
-    if (!trip || !is_wrapped(&trip->header))
+    struct trip *trip = start_trip();
+    if (!trip || is_dormant() || !read_packet(skb, &trip->header))
         return TCX_NEXT;
-    if (unwrap(skb, trip) || !read_packet(skb, &trip->header))
-        return finish(trip, OUTCOME_BAD_GRANT);
-    return finish(trip, handle(skb, trip));
+    bool is_readable = true;
+    if (is_wrapped(&trip->header))
+        is_readable = !unwrap(skb, trip);
+    else if (!translate_fabric_error(skb, trip))
+        return TCX_NEXT;
+    return finish(is_readable && read_packet(skb, &trip->header) ? handle(skb, trip)
+                                                                 : OUTCOME_BAD_GRANT);
+}
+
+SEC("classifier")
+int from_tunnel(struct __sk_buff *skb) {
+    struct settings *state = only_entry(&settings);
+    struct trip *trip = start_trip();
+    if (!trip || !state)
+        return TCX_DROP;
+    trip->header = (struct header){};
+    enum outcome outcome = admit(skb, trip, state);
+    if (outcome == CONTINUE)
+        outcome = read_packet(skb, &trip->header) ? handle(skb, trip) : OUTCOME_NO_FLOW;
+    return finish(outcome);
+}
+
+/* Each run looks at one slot. */
+SEC("classifier")
+int sweep(struct __sk_buff *skb __attribute__((unused))) {
+    sweep_next(bpf_ktime_get_boot_ns());
+    return TCX_DROP;
+}
+
+/* The frame's payload is a key of the former layout's flows. */
+SEC("classifier")
+int adopt(struct __sk_buff *skb) {
+    struct trip *trip = start_trip();
+    if (trip && !bpf_skb_load_bytes(skb, ETH_HLEN, &trip->flow.served, sizeof(struct tuple)))
+        adopt_flow();
+    return TCX_DROP;
 }

@@ -29,21 +29,47 @@
     MAP(name, HASH, key_type, value_type, size, BPF_F_NO_PREALLOC)
 
 /* Written by the agent, which also sets the sizes given as 1. */
+MAP(settings, ARRAY, __u32, struct settings, 1, 0);
 SPARSE_MAP(interfaces, __u32, struct interface, MAX_INTERFACES);
+SPARSE_MAP(workloads, __u64, struct workload, MAX_INTERFACES);
+SPARSE_MAP(nodes, __u64, struct node, MAX_NODES);
 SPARSE_MAP(routes, struct route_key, struct route, 1);
 SPARSE_MAP(guards, struct guard, __u8, 1);
 SPARSE_MAP(counters, __u64, struct counters, 1);
+SPARSE_MAP(sets, __u64, struct set, MAX_SETS);
+SPARSE_MAP(picks, struct pick_key, __u64, MAX_MEMBERS);
+SPARSE_MAP(members, struct member_key, struct member, MAX_MEMBERS);
 /* From an interface's ID to its ifindex. The kernel itself deletes the entry of a device that goes,
  * so nothing is ever sent to a later device with the same ifindex, even with the agent dead. */
 MAP(devices, DEVMAP_HASH, __u32, __u32, MAX_INTERFACES, 0);
-/* The ID of the fabric interface to send on. */
-MAP(uplink, ARRAY, __u32, __u32, 1, 0);
 
-/* Written by the programs. These three are not LRU maps, where one consumer's flood would evict
- * the others' connections. */
-SPARSE_MAP(flows, struct flow_key, struct flow, MAX_FLOWS);
-SPARSE_MAP(choices, struct choice_key, struct choice, MAX_FLOWS);
-SPARSE_MAP(slots, struct slot_key, struct flow_key, MAX_FLOWS);
+/* Written by the programs. The flows are not in LRU maps, where one consumer's flood would evict
+ * the others' connections. `flows` is by the served tuple, which `choices` gives for the dialled.
+ */
+SPARSE_MAP(flows, struct tuple, struct flow, 1);
+SPARSE_MAP(choices, struct tuple, struct tuple, 1);
+SPARSE_MAP(slots, __u32, struct slot, 1);
+SPARSE_MAP(accounts, __u32, __u64, MAX_INTERFACES);
+MAP(ring, ARRAY, __u32, struct ring, 1, 0);
+/* When each limit on a rate will have caught up. Forgetting one allows one more burst. */
+MAP(paces, LRU_HASH, __u64, __u64, 4096, 0);
+/* Tuples on which a workload has had traffic that is not ours. */
+MAP(strangers, LRU_HASH, struct tuple, __u8, 8192, 0);
 /* A datagram's fragments arrive microseconds apart, too soon for a flood to evict its entry. */
 MAP(fragments, LRU_HASH, struct fragment_key, struct fragment, MAX_FRAGMENTS, 0);
 MAP(outcomes, PERCPU_ARRAY, __u32, __u64, OUTCOME_COUNT, 0);
+
+/* During an upgrade, the maps of layout 2. Otherwise empty. */
+SPARSE_MAP(former_flows, struct tuple, struct former_flow, 1);
+SPARSE_MAP(former_choices, struct former_choice_key, struct former_choice, 1);
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 1 << 18);
+} events SEC(".maps");
+
+/* The one entry of an array, which is never NULL, though the verifier must be shown that. */
+static __always_inline void *only_entry(void *array) {
+    __u32 zero = 0;
+    return bpf_map_lookup_elem(array, &zero);
+}

@@ -3,107 +3,114 @@
 #pragma once
 
 #include "deliver.h"
+#include "former.h"
 #include "fragment.h"
+#include "producer.h"
 
-/* Looks for the flow of a packet, or of a quoted one, whose service is on the given side. */
-static __always_inline struct flow *flow_at_producer(struct trip *trip, const struct header *header,
-                                                     enum side service) {
-    trip->flow_key = (struct flow_key){
-        .hop = trip->from,
-        .service = header->address[service],
-        .client = header->address[!service],
-        .service_port = header->port[service],
-        .client_port = header->port[!service],
-        .protocol = header->protocol,
-    };
-    return bpf_map_lookup_elem(&flows, &trip->flow_key);
+/* Checks trip->flow against its route and its producer as they are now. */
+__noinline int check_flow(void) {
+    RESUME_TRIP(OUTCOME_FAILED);
+    if (!load_route() || trip->route.id != trip->flow.route || !keep_producer(trip))
+        return OUTCOME_WITHDRAWN;
+    return trip->route.deadline <= trip->now ? OUTCOME_EXPIRED : check_sender(trip);
 }
 
-/* Looks for the route of a packet, or of a quoted one, whose dialled address is on the given side.
- */
-static __always_inline enum outcome
-route_at_consumer(struct trip *trip, const struct header *header, enum side dialled) {
-    struct route_key key = {
-        .origin = trip->from,
-        .address = header->address[dialled],
-        .port = header->port[dialled],
-        .protocol = header->protocol,
-    };
-    if (!load_route(trip, &key))
-        return OUTCOME_PASSED;
-    start_flow_key(trip, &header->address[!dialled]);
-    return check_route(trip);
+static __always_inline struct flow *load_served_flow(struct trip *trip,
+                                                     const struct tuple *served) {
+    struct flow *flow = load_flow(trip, served);
+    if (flow || !has_former_flows())
+        return flow;
+    trip->flow.served = *served;
+    adopt_flow();
+    return load_flow(trip, served);
 }
 
-static __noinline enum outcome match_reply(struct trip *trip) {
-    struct flow *flow = flow_at_producer(trip, &trip->header, SOURCE);
+__noinline int match_reply(void) {
+    RESUME_TRIP(OUTCOME_FAILED);
+    struct tuple served = tuple_of(&trip->header, trip->from, SOURCE);
+    struct flow *flow = load_served_flow(trip, &served);
     if (!flow)
         return OUTCOME_PASSED;
-    note_packet(flow, trip, TO_CONSUMER);
-    trip->flow = *flow;
-    remember_fragment(trip, TO_CONSUMER);
-    return check_flow(trip);
+    trip->direction = TO_CONSUMER;
+    enum outcome outcome = check_flow();
+    if (outcome != OUTCOME_BAD_GRANT)
+        note_packet(flow, &trip->header, TO_CONSUMER);
+    return outcome;
 }
 
-/* Stable, so that a retransmitted SYN, or a connection whose flow was lost, picks as it did before.
- */
-static __always_inline __u32 connection_seed(const struct header *header) {
-    return (header->address[SOURCE].words[3] ^ header->port[SOURCE]) * 0x9e3779b1 >> 16;
-}
-
-static __noinline enum outcome match_request(struct __sk_buff *skb, struct trip *trip) {
-    const struct header *header = &trip->header;
-    enum outcome outcome = route_at_consumer(trip, header, DESTINATION);
+/* Gives a request a flow to whichever producer takes new ones now. */
+static __always_inline enum outcome start_flow(struct __sk_buff *skb, struct trip *trip,
+                                               bool is_new) {
+    const struct tuple *dialled = &trip->flow.dialled;
+    trip->has_flow = false;
+    if (trip->route.flags & ROUTE_CHECKS_SOURCE &&
+        !is_guarded(trip->from, &dialled->client, GUARD_SOURCE))
+        return OUTCOME_BAD_SOURCE;
+    enum outcome outcome = pick_producer(skb);
+    if (outcome == OUTCOME_NO_PRODUCER && trip->route.flags & ROUTE_FALLS_THROUGH)
+        return OUTCOME_PASSED;
+    if (outcome == CONTINUE)
+        outcome = check_sender(trip);
     if (outcome != CONTINUE)
         return outcome;
+    if (dialled->protocol == IPPROTO_UDP && has_former_flows() &&
+        adopt_dialled_flow(trip->flow.served.hop) &&
+        !choose(trip, trip->route.pool, trip->flow.producer))
+        return OUTCOME_NO_INTERFACE;
+    return open_flow(is_new);
+}
 
-    __be16 port = header->port[SOURCE];
+/* Its consumer is about to get a reset. */
+static __always_inline enum outcome cut_off(struct flow *flow, enum outcome outcome) {
+    if (flow && flow->served.protocol == IPPROTO_TCP)
+        flow->ended[TO_CONSUMER] |= TCP_RST;
+    return outcome;
+}
+
+__noinline int match_request(struct __sk_buff *skb) {
+    RESUME_TRIP(OUTCOME_FAILED);
+    const struct header *header = &trip->header;
+    const struct tuple dialled = tuple_of(header, trip->from, DESTINATION);
+    struct flow *flow = load_dialled_flow(trip, &dialled);
+    if (!load_route())
+        return flow && !is_syn(header) ? cut_off(flow, OUTCOME_WITHDRAWN) : OUTCOME_PASSED;
+    if (trip->route.deadline <= trip->now)
+        return cut_off(flow, OUTCOME_EXPIRED);
+
     bool is_tcp = header->protocol == IPPROTO_TCP;
-    bool is_syn = (header->tcp_flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
-    struct flow *flow = is_tcp ? find_flow(trip, 0, port) : NULL;
-    bool is_pinned = flow && !is_syn && keep_producer(trip, trip->flow_key.hop) &&
-                     is_reachable(trip->flow_key.hop);
-    if (!is_pinned) {
-        if (!pick_producer(trip, is_tcp ? connection_seed(header) : bpf_get_prandom_u32() >> 1))
-            return OUTCOME_NO_INTERFACE;
-        if (!is_tcp)
-            flow = find_flow(trip, trip->producer.hop, port);
-        if (!flow || trip->flow_key.hop != trip->producer.hop)
-            flow = open_flow(trip, port);
-    }
-    if (!flow)
-        return OUTCOME_FLOWS_FULL;
+    if (!flow && is_tcp && has_former_flows() && adopt_dialled_flow(0))
+        flow = load_dialled_flow(trip, &dialled);
+    bool is_valid = flow && trip->flow.route == trip->route.id && keep_producer(trip);
+    if (flow && is_tcp && !is_syn(header) && !is_valid)
+        return cut_off(flow, OUTCOME_WITHDRAWN);
 
-    if (is_syn)
-        flow->state = 0;
-    note_packet(flow, trip, TO_PRODUCER);
-    read_return_macs(skb, flow->return_macs);
-    trip->flow.route = trip->route.id;
-    remember_fragment(trip, TO_PRODUCER);
+    enum outcome outcome;
+    if (is_valid && (is_tcp ? !is_syn(header) : is_still_preferred(skb, trip))) {
+        outcome = check_sender(trip);
+    } else {
+        outcome = start_flow(skb, trip, !is_valid || (is_tcp && is_closed(&trip->flow)));
+        flow = outcome == CONTINUE ? load_dialled_flow(trip, &dialled) : NULL;
+    }
+    if (outcome != CONTINUE || !flow)
+        return outcome == CONTINUE ? OUTCOME_FLOWS_FULL : outcome;
+
+    if (is_syn(header))
+        __builtin_memset(flow->acknowledged, 0, sizeof *flow - offsetof(struct flow, acknowledged));
+    if (!trip->has_opened || is_tcp)
+        note_packet(flow, header, TO_PRODUCER);
+    if (trip->from & TUNNEL_CONSUMER_HOP)
+        trip->flow.return_to = trip->outer[SOURCE];
+    else
+        read_return_macs(skb, &trip->flow.return_to);
+    flow->return_to = trip->flow.return_to;
     return CONTINUE;
 }
 
-/* A UDP socket may have a flow with each producer. The error is for the one heard from last. */
-static __noinline enum outcome match_error_from_consumer(struct trip *trip) {
-    enum outcome outcome = route_at_consumer(trip, &trip->quoted, SOURCE);
-    if (outcome != CONTINUE)
-        return outcome;
-    __be16 port = trip->quoted.port[DESTINATION];
-    __u64 latest = 0, hop = 0;
-    for (__u32 i = 0; i < MAX_MEMBERS && i < trip->route.member_count; i++) {
-        struct flow *flow = find_flow(trip, trip->route.members[i].hop, port);
-        if (flow && flow->last_seen > latest) {
-            latest = flow->last_seen;
-            hop = trip->flow_key.hop;
-        }
-    }
-    return find_flow(trip, hop, port) && keep_producer(trip, hop) ? CONTINUE : OUTCOME_NO_FLOW;
-}
-
 /* An error must quote a flow of the hop that it came from, and be addressed to that packet's
- * sender. */
-static __noinline enum outcome match_icmp_error(struct __sk_buff *skb, struct trip *trip,
-                                                enum direction *direction) {
+ * sender. A UDP socket may have a flow with each producer, and its error is for the one that it
+ * asked last. */
+__noinline int match_icmp_error(struct __sk_buff *skb) {
+    RESUME_TRIP(OUTCOME_FAILED);
     const struct header *header = &trip->header;
     struct header *quoted = &trip->quoted;
     if (!read_network(skb, quoted, header->transport_offset + ICMP_HEADER_LENGTH,
@@ -116,15 +123,18 @@ static __noinline enum outcome match_icmp_error(struct __sk_buff *skb, struct tr
     quoted->checksum_offset = header->checksum_offset;
     quoted->checksums_addresses = !header->is_ipv4;
 
-    struct flow *flow = flow_at_producer(trip, quoted, DESTINATION);
-    if (flow) {
-        *direction = TO_CONSUMER;
-        trip->flow = *flow;
-        return check_flow(trip);
+    struct tuple tuple = tuple_of(quoted, trip->from, DESTINATION);
+    if (load_served_flow(trip, &tuple)) {
+        trip->direction = TO_CONSUMER;
+        return check_flow();
     }
     if (is_guarded(trip->from, &quoted->address[DESTINATION], GUARD_SERVED))
         return OUTCOME_NO_FLOW;
-    return match_error_from_consumer(trip);
+    tuple = tuple_of(quoted, trip->from, SOURCE);
+    if (load_dialled_flow(trip, &tuple))
+        return check_flow();
+    return load_route() && !(trip->route.flags & ROUTE_FALLS_THROUGH) ? OUTCOME_NO_FLOW
+                                                                      : OUTCOME_PASSED;
 }
 
 /* What matched nothing passes on, unless it is to an address that this hop dials, or from one that
@@ -132,7 +142,7 @@ static __noinline enum outcome match_icmp_error(struct __sk_buff *skb, struct tr
 static __always_inline enum outcome check_guards(const struct trip *trip) {
     const struct header *header = &trip->header;
     if (is_remote(trip->from))
-        return OUTCOME_BAD_GRANT;
+        return is_tunnelled(trip->from) ? OUTCOME_NO_FLOW : OUTCOME_BAD_GRANT;
     if (is_neighbour_discovery(header))
         return OUTCOME_PASSED;
     if (is_guarded(trip->from, &header->address[DESTINATION], GUARD_DIALLED))
@@ -140,4 +150,34 @@ static __always_inline enum outcome check_guards(const struct trip *trip) {
     if (is_guarded(trip->from, &header->address[SOURCE], GUARD_SERVED))
         return OUTCOME_NO_FLOW;
     return OUTCOME_PASSED;
+}
+
+/* Carries the packet in trip->header, or refuses it, or finds that it is not ours. */
+static __always_inline enum outcome handle(struct __sk_buff *skb, struct trip *trip) {
+    const struct header *header = &trip->header;
+    enum outcome outcome = OUTCOME_PASSED;
+    if (header->piece == LATER_FRAGMENT) {
+        outcome = load_fragments_flow(trip);
+        if (outcome == CONTINUE)
+            outcome = check_flow();
+    } else if (is_icmp_error(header)) {
+        outcome = match_icmp_error(skb);
+    } else if (has_ports(header)) {
+        if (!(trip->from & TUNNEL_CONSUMER_HOP))
+            outcome = match_reply();
+        if (outcome == OUTCOME_PASSED)
+            outcome = match_request(skb);
+        /* So that the rest of a datagram that is dropped is dropped too. */
+        if (header->piece == FIRST_FRAGMENT && trip->has_flow)
+            remember_fragment(trip);
+    }
+
+    if (outcome == CONTINUE)
+        return deliver(skb);
+    if (outcome == OUTCOME_PASSED)
+        outcome = check_guards(trip);
+    if (outcome == OUTCOME_NOT_ALLOWED || outcome == OUTCOME_NO_PRODUCER ||
+        outcome == OUTCOME_WITHDRAWN || outcome == OUTCOME_EXPIRED)
+        refuse(skb, trip);
+    return outcome;
 }

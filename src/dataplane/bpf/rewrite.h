@@ -3,6 +3,26 @@
 
 #include "header.h"
 
+#define TCP_OPTION_END 0
+#define TCP_OPTION_NOTHING 1
+#define TCP_OPTION_MSS 2
+#define MAX_TCP_OPTIONS 12
+
+static __always_inline __u16 fold(__u32 sum) {
+    sum = (sum & 0xffff) + (sum >> 16);
+    return sum + (sum >> 16);
+}
+
+static __always_inline __u32 add_sum(void *data, __u32 length, __u32 sum) {
+    return bpf_csum_diff(NULL, 0, data, length, sum);
+}
+
+/* The sum of a pseudo-header. The two prefixes of IPv4-mapped addresses add nothing to it. */
+static __always_inline __u32 pseudo_sum(struct header *header, __u8 protocol, __u16 length) {
+    return fold(
+        add_sum(header->address, sizeof header->address, bpf_htons(protocol) + bpf_htons(length)));
+}
+
 /* `pseudo` is BPF_F_PSEUDO_HDR for a packet's own header and 0 for one that ICMP quotes. */
 static __noinline long set_address(struct __sk_buff *skb, struct header *header, enum side side,
                                    struct address *new, __u32 pseudo) {
@@ -34,6 +54,41 @@ static __noinline long set_port(struct __sk_buff *skb, struct header *header, en
     return bpf_skb_store_bytes(skb, header->transport_offset + side * 2, &new, sizeof new, 0)
                ?: bpf_l4_csum_replace(skb, header->checksum_offset, old, new,
                                       header->checksum_flags | sizeof new);
+}
+
+/* Has the receiver of a SYN send segments that fit in `mtu`. */
+static __noinline long clamp_segments(struct __sk_buff *skb, const struct header *header,
+                                      __u32 mtu) {
+    __u32 at = header->transport_offset + TCP_HEADER_LENGTH;
+    __u32 end = header->transport_offset + header->transport_length;
+    __u16 most =
+        mtu - TCP_HEADER_LENGTH - (header->is_ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr));
+    struct {
+        __u8 kind, length;
+        __be16 size;
+    } option;
+    for (int i = 0; i < MAX_TCP_OPTIONS && at + sizeof option <= end; i++) {
+        if (bpf_skb_load_bytes(skb, at, &option, sizeof option) || option.kind == TCP_OPTION_END)
+            break;
+        if (option.kind != TCP_OPTION_MSS) {
+            at += option.kind == TCP_OPTION_NOTHING ? 1 : option.length;
+            continue;
+        }
+        if (bpf_ntohs(option.size) <= most)
+            break;
+        /* At an odd offset, the field's bytes count the other way round in the sum. */
+        __be16 new = bpf_htons(most);
+        return bpf_skb_store_bytes(skb, at + 2, &new, sizeof new, 0)
+                   ?: bpf_l4_csum_replace(skb, header->checksum_offset,
+                                          at & 1 ? bpf_ntohs(option.size) : option.size,
+                                          at & 1 ? most : new, sizeof new);
+    }
+    return 0;
+}
+
+static __always_inline long set_ethertype(struct __sk_buff *skb, bool is_ipv4) {
+    __be16 type = is_ipv4 ? bpf_htons(ETH_P_IP) : bpf_htons(ETH_P_IPV6);
+    return bpf_skb_store_bytes(skb, offsetof(struct ethhdr, h_proto), &type, sizeof type, 0);
 }
 
 static __always_inline long set_fragment_id(struct __sk_buff *skb, struct header *header,

@@ -1,25 +1,38 @@
-/* One packet's trip through a program, and the route that it follows.
+/* One packet's trip through a program.
  *
- * A packet comes from a hop and goes to a hop. A hop is a local interface's ID, or a grant that
- * stands for a peer on another node, so local and remote paths share all of their logic. */
+ * A packet comes from a hop and goes to a hop. A hop is a local interface's ID, or stands for a
+ * peer on another node, so local and remote paths share all of their logic. */
 #pragma once
 
 #include "header.h"
+
+#define SECOND_NS 1000000000ull
 
 enum direction { TO_PRODUCER, TO_CONSUMER };
 
 /* Too large for the 512-byte stack, so it lives in a per-CPU map. */
 struct trip {
-    __u64 now, from;
-    /* The outer addresses, if the packet came over the fabric. */
+    /* These are cleared for each packet, so that nothing of the last one's can be reported. */
+    struct {
+        __u64 now, from, consumer, route_id;
+        /* For a request from the tunnel, the workload that it is for and the account to charge. */
+        __u64 tunnel_producer;
+        __u32 tunnel_account, direction;
+        bool has_flow, has_opened, is_answered;
+    };
+    /* The outer addresses, if the packet came from another node. */
     struct address outer[2];
+    /* For a flow with an end on another node: that end's SID or node, and this end's SID. */
+    struct address peer, own_sid;
     struct header header, quoted;
-    struct flow_key flow_key;
+    /* A copy, or a flow that is about to be opened. */
     struct flow flow;
-    struct member producer;
-    __u32 fragment_id;
-    /* Its id is 0 until a route is found. */
     struct route route;
+    struct member member;
+    /* The producer, if that is on this node. */
+    struct workload workload;
+    __u32 fragment_id;
+    __u8 scratch[512] __attribute__((aligned(8)));
 };
 
 struct {
@@ -29,11 +42,29 @@ struct {
     __uint(max_entries, 1);
 } trips SEC(".maps");
 
+/* A function that is not static is verified once, rather than for each way of reaching it. Older
+ * kernels cannot pass it the trip, so it starts with this. Calls may go eight deep. */
+#define RESUME_TRIP(failure)                                                                       \
+    struct trip *trip = only_entry(&trips);                                                        \
+    if (!trip)                                                                                     \
+    return failure
+
 /* Returned by a step that found nothing wrong. It is never counted. */
 #define CONTINUE OUTCOME_COUNT
 
+static __always_inline struct trip *start_trip(void) {
+    RESUME_TRIP(NULL);
+    __builtin_memset(trip, 0, offsetof(struct trip, outer));
+    trip->now = bpf_ktime_get_boot_ns();
+    return trip;
+}
+
 static __always_inline bool is_remote(__u64 hop) {
-    return hop & REMOTE_HOP;
+    return hop & (FABRIC_HOP | TUNNEL_PRODUCER_HOP | TUNNEL_CONSUMER_HOP);
+}
+
+static __always_inline bool is_tunnelled(__u64 hop) {
+    return hop & (TUNNEL_PRODUCER_HOP | TUNNEL_CONSUMER_HOP);
 }
 
 /* 0 once the interface is gone. */
@@ -42,66 +73,34 @@ static __always_inline __u32 ifindex_of(__u32 interface_id) {
     return ifindex ? *ifindex : 0;
 }
 
-static __always_inline bool same_route_key(const volatile struct route_key *a,
-                                           const struct route_key *b) {
-    return a->origin == b->origin && a->port == b->port && a->protocol == b->protocol &&
-           same_address((const struct address *)&a->address, &b->address);
+static __always_inline bool is_unspecified(const struct address *address) {
+    return !(address->words[0] | address->words[1] | address->words[2] | address->words[3]);
 }
 
-/* The kernel may hand a replaced entry's memory to another route while it is being read. So the
- * route is copied, and the copy counts only if the entry still has its key afterwards. */
-static __noinline bool load_route(struct trip *trip, const struct route_key *key) {
-    for (int attempt = 0; attempt < 2; attempt++) {
-        struct route *route = bpf_map_lookup_elem(&routes, key);
-        if (!route)
-            break;
-        trip->route = *route;
-        barrier();
-        if (same_route_key(&route->key, key))
-            return true;
-    }
-    trip->route.id = 0;
-    return false;
+static __always_inline __u64 mix(__u64 hash, __u64 value) {
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 32;
 }
 
-static __always_inline enum outcome check_route(const struct trip *trip) {
-    const struct route *route = &trip->route;
-    if (route->deadline <= trip->now)
-        return OUTCOME_EXPIRED;
-    if (is_remote(trip->from) && !(same_address(&trip->outer[SOURCE], &route->peer_sid) &&
-                                   same_address(&trip->outer[DESTINATION], &route->own_sid)))
-        return OUTCOME_BAD_GRANT;
-    return CONTINUE;
+static __always_inline __u64 mix_address(__u64 hash, const struct address *address) {
+    hash = mix(hash, (__u64)address->words[0] << 32 | address->words[1]);
+    return mix(hash, (__u64)address->words[2] << 32 | address->words[3]);
 }
 
-/* Sets trip->producer to this hop, if it is still one of the route's. */
-static __noinline bool keep_producer(struct trip *trip, __u64 hop) {
-    for (__u32 i = 0; i < MAX_MEMBERS && i < trip->route.member_count; i++) {
-        if (trip->route.members[i].hop == hop) {
-            trip->producer = trip->route.members[i];
-            return true;
-        }
-    }
-    return false;
+/* The same for every packet of a flow, so that a retransmitted SYN chooses as the first did. */
+static __always_inline __u64 seed_of(const struct tuple *dialled) {
+    return mix(mix_address(dialled->hop, &dialled->client), dialled->client_port);
 }
 
-static __always_inline bool is_reachable(__u64 hop) {
-    return is_remote(hop) || ifindex_of(hop);
-}
-
-/* Tries the active producers from a point that `seed` picks, and then the draining ones. */
-static __noinline bool pick_producer(struct trip *trip, __u32 seed) {
-    const struct route *route = &trip->route;
-    for (__u32 i = 0; i < MAX_MEMBERS && i < route->member_count; i++) {
-        __u32 position = i < route->active_count ? (seed + i) % route->active_count : i;
-        trip->producer = route->members[position % MAX_MEMBERS];
-        if (is_reachable(trip->producer.hop))
-            return true;
-    }
-    return false;
-}
-
-static __always_inline bool is_guarded(__u64 hop, const struct address *address, __u64 role) {
-    struct guard guard = {.hop = hop, .address = *address, .role = role};
-    return bpf_map_lookup_elem(&guards, &guard);
+/* Whether one more of something may happen, at `rate` a second and in bursts of as many. */
+static __noinline bool keeps_pace(__u64 pace, __u32 rate, __u64 now) {
+    __u64 *caught_up = bpf_map_lookup_elem(&paces, &pace);
+    __u64 next = (caught_up && *caught_up > now ? *caught_up : now) + SECOND_NS / rate;
+    if (next > now + SECOND_NS)
+        return false;
+    if (caught_up)
+        *caught_up = next;
+    else
+        bpf_map_update_elem(&paces, &pace, &next, BPF_ANY);
+    return true;
 }

@@ -1,82 +1,62 @@
-//! Frees the memory of idle flows. The programs do not depend on it: they reuse idle entries.
+//! Housekeeping of the flow table, a little at a time. The programs do not depend on it: they reuse
+//! idle flows, and take over an earlier layout's when their packets come.
 
-use std::path::Path;
+use aya::maps::{Array, MapData};
 
-use super::encode::TCP;
-use super::layout::{
-    CONNECTION_IDLE_NS, Choice, ChoiceKey, FLOW_ANSWERED, FLOW_CLOSED, FLOW_IDLE_NS, Flow, FlowKey,
-    MAX_FLOWS, Route, RouteKey, SlotKey,
-};
-use super::maps::Table;
+use super::layout::{FormerFlow, Ring, Tuple};
+use super::maps::{Loaded, Program, Table};
 
-/// Has its own handles on the maps, so that it can work away from the agent's thread.
-pub struct FlowSweeper {
-    routes: Table<RouteKey, Route>,
-    flows: Table<FlowKey, Flow>,
-    choices: Table<ChoiceKey, Choice>,
-    slots: Table<SlotKey, FlowKey>,
+/// Each takes about a millisecond.
+const SLOTS_PER_STEP: u32 = 4096;
+const ADOPTIONS_PER_STEP: usize = 128;
+
+pub struct Flows {
+    ring: Array<MapData, Ring>,
+    former: Option<Table<Tuple, FormerFlow>>,
+    /// How many slots this round has yet to look at.
+    remaining: u32,
 }
 
-impl FlowSweeper {
-    pub const CAPACITY: usize = MAX_FLOWS as usize;
-
-    pub(super) fn open(directory: &Path) -> anyhow::Result<Self> {
-        Ok(Self {
-            routes: Table::from_pin(directory, "routes")?,
-            flows: Table::from_pin(directory, "flows")?,
-            choices: Table::from_pin(directory, "choices")?,
-            slots: Table::from_pin(directory, "slots")?,
-        })
+impl Flows {
+    pub fn new(
+        loaded: &mut Loaded,
+        former: Option<Table<Tuple, FormerFlow>>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self { ring: loaded.take("ring")?, former, remaining: 0 })
     }
 
-    /// Returns how many flows remain.
-    pub fn sweep(&mut self) -> usize {
-        let now = super::boot_time();
-        let mut remaining = 0;
-        for key in self.flows.keys() {
-            match self.flows.get(&key) {
-                Some(flow) if self.is_idle(&flow, now) => self.forget(&key, &flow),
-                Some(_) => remaining += 1,
-                None => {}
-            }
-        }
-        for slot in self.slots.keys() {
-            let flow = self.slots.get(&slot).and_then(|key| self.flows.get(&key));
-            if flow.is_none_or(|flow| flow.account != slot.account) {
-                let _ = self.slots.delete(&slot);
-            }
-        }
-        remaining
+    pub fn len(&self) -> usize {
+        self.ring().flows as usize
     }
 
-    /// As the programs judge it, except that a connection without a route is not worth a day's wait.
-    fn is_idle(&self, flow: &Flow, now: u64) -> bool {
-        let silence = now.saturating_sub(flow.last_seen);
-        let is_open = flow.route_key.protocol == TCP
-            && flow.state & FLOW_ANSWERED != 0
-            && flow.state & FLOW_CLOSED != FLOW_CLOSED;
-        let has_route =
-            || self.routes.get(&flow.route_key).is_some_and(|route| route.id == flow.route);
-        silence >= FLOW_IDLE_NS && !(is_open && silence < CONNECTION_IDLE_NS && has_route())
+    pub fn has_former(&self) -> bool {
+        self.former.is_some()
     }
 
-    /// A failure leaves the entry for the next sweep.
-    fn forget(&mut self, key: &FlowKey, flow: &Flow) {
-        let hop = if key.protocol == TCP { 0 } else { key.hop };
-        let choice = ChoiceKey {
-            route: flow.route,
-            hop,
-            client: key.client,
-            client_port: flow.client_port,
-            padding: [0; 6],
-        };
-        if self
-            .choices
-            .get(&choice)
-            .is_some_and(|it| (it.hop, it.client_port) == (key.hop, key.client_port))
-        {
-            let _ = self.choices.delete(&choice);
+    /// Takes over some more flows of layout 2.
+    pub fn adopt(&mut self, programs: &mut Loaded) -> anyhow::Result<()> {
+        let Some(former) = &mut self.former else { return Ok(()) };
+        let keys = former.first_keys(ADOPTIONS_PER_STEP);
+        for key in &keys {
+            programs.run(Program::Adopt, bytemuck::bytes_of(key), 1)?;
+            former.delete(key)?;
         }
-        let _ = self.flows.delete(key);
+        self.former.take_if(|_| keys.is_empty());
+        Ok(())
+    }
+
+    /// Frees the memory of some idle flows. Returns whether the round goes on.
+    pub fn sweep(&mut self, programs: &mut Loaded) -> anyhow::Result<bool> {
+        if self.remaining == 0 {
+            self.remaining = self.ring().size;
+        }
+        let slots = self.remaining.min(SLOTS_PER_STEP);
+        self.remaining -= slots;
+        programs.run(Program::Sweep, &[], slots)?;
+        Ok(self.remaining > 0)
+    }
+
+    fn ring(&self) -> Ring {
+        self.ring.get(&0, 0).unwrap_or_default()
     }
 }

@@ -1,24 +1,24 @@
-//! Hooks one interface: gives it an ID in the maps and attaches a program to its ingress.
+//! Hooks one interface: gives it an ID in the maps and attaches programs to it.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::Path;
 
-use aya::maps::{Array, DevMapHash, MapData};
+use aya::maps::{DevMapHash, MapData};
 use aya::programs::links::{FdLink, LinkOrder, PinnedLink};
 use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
 use aya::programs::{SchedClassifier, TcAttachType};
+use tracing::warn;
 
 use super::layout::Interface;
-use super::maps::{Loaded, Role, Table, failure};
+use super::maps::{Loaded, Program, Table, failure};
+use super::pins::Links;
 use crate::dataplane::{Link, NotInstalled};
 
 pub struct Hooks {
-    programs: Loaded,
+    pub programs: Loaded,
     interfaces: Table<u32, Interface>,
     devices: DevMapHash<MapData>,
-    uplink: Array<MapData, u32>,
-    /// Where the links are pinned.
-    directory: PathBuf,
+    links: Links,
 }
 
 /// Attaching is also how the agent learns whether a program was there. Listing an interface's
@@ -30,14 +30,9 @@ pub enum Attached {
 }
 
 impl Hooks {
-    pub fn new(mut loaded: Loaded, directory: PathBuf) -> anyhow::Result<Self> {
-        Ok(Self {
-            interfaces: loaded.table("interfaces")?,
-            devices: loaded.take("devices")?,
-            uplink: loaded.take("uplink")?,
-            programs: loaded,
-            directory,
-        })
+    pub fn new(mut programs: Loaded, links: Links) -> anyhow::Result<Self> {
+        let (interfaces, devices) = (programs.table("interfaces")?, programs.take("devices")?);
+        Ok(Self { programs, interfaces, devices, links })
     }
 
     /// The ID under which this very device is in the maps, whichever agent put it there.
@@ -46,8 +41,12 @@ impl Hooks {
         (self.index_of(id) == Some(index)).then_some(id)
     }
 
-    /// Enters the link in the maps, or updates its MTU and bridge there, and returns its ID.
-    pub fn register(&mut self, link: &Link, role: Role) -> Result<u32, NotInstalled> {
+    pub fn index_of(&self, id: u32) -> Option<u32> {
+        self.devices.get(id, 0).ok().map(|device| device.if_index)
+    }
+
+    /// Enters the link in the maps, or updates it there, and returns its ID.
+    pub fn register(&mut self, link: &Link, program: Program) -> Result<u32, NotInstalled> {
         let old = self.interfaces.get(&link.index).unwrap_or_default();
         let mut keep_or_enter = |id, index| match self.index_of(id) {
             Some(held) if held == index => Ok(id),
@@ -55,16 +54,24 @@ impl Hooks {
         };
         let id = keep_or_enter(old.id, link.index)?;
         let bridge = link.bridge.map_or(Ok(0), |index| keep_or_enter(old.bridge, index))?;
-        let is_fabric = (role == Role::Fabric).into();
-        self.interfaces.set(&link.index, &Interface { id, mtu: link.mtu, bridge, is_fabric })?;
+        let new = Interface {
+            id,
+            mtu: link.mtu,
+            bridge,
+            is_workloads: (program == Program::FromWorkload).into(),
+            has_peer: link.peer.is_some().into(),
+            workload: if id == old.id { old.workload } else { 0 },
+        };
+        self.interfaces.set(&link.index, &new)?;
         if old.bridge != bridge {
             let _ = self.devices.remove(old.bridge);
         }
         Ok(id)
     }
 
-    fn index_of(&self, id: u32) -> Option<u32> {
-        self.devices.get(id, 0).ok().map(|device| device.if_index)
+    pub fn set_workload(&mut self, index: u32, workload: u64) -> Result<(), NotInstalled> {
+        let old = self.interfaces.get(&index).filter(|old| old.workload != workload);
+        old.map_or(Ok(()), |old| self.interfaces.set(&index, &Interface { workload, ..old }))
     }
 
     /// Gives a device a new ID.
@@ -75,23 +82,52 @@ impl Hooks {
         Ok(id)
     }
 
-    pub fn attach(&mut self, link: &Link, role: Role) -> Result<Attached, NotInstalled> {
-        let pin = self.pin(link.index);
+    pub fn attach(&mut self, link: &Link, program: Program) -> Result<Attached, NotInstalled> {
+        let folder = match program {
+            Program::TowardWorkload => self.links.egress.clone(),
+            _ => self.links.ingress.clone(),
+        };
+        self.attach_in(&folder, link, program)
+    }
+
+    /// Attaches the program ahead of an earlier agent's, which stays until `replace_former`.
+    pub fn stage(&mut self, link: &Link, program: Program) -> Result<Attached, NotInstalled> {
+        self.attach_in(&self.links.staged.clone(), link, program)
+    }
+
+    pub fn replace_former(&mut self) {
+        for pin in fs::read_dir(&self.links.staged).into_iter().flatten().flatten() {
+            if let Err(error) = fs::rename(pin.path(), self.links.ingress.join(pin.file_name())) {
+                warn!(%error, "cannot replace an earlier agent's program");
+            }
+        }
+    }
+
+    fn attach_in(
+        &mut self,
+        folder: &Path,
+        link: &Link,
+        program: Program,
+    ) -> Result<Attached, NotInstalled> {
+        let side = match program {
+            Program::TowardWorkload => TcAttachType::Egress,
+            _ => TcAttachType::Ingress,
+        };
         self.programs
-            .program(role)
-            .and_then(|program| attach(program, link, &pin))
+            .program(program)
+            .and_then(|program| attach(program, side, link, &folder.join(link.index.to_string())))
             .map_err(|error| hook_failure(link, error))
     }
 
     /// Whether this very device is in the maps as a workload's, whichever agent put it there.
     pub fn is_workloads(&self, index: u32) -> bool {
         self.id_of(index).is_some()
-            && self.interfaces.get(&index).is_some_and(|it| it.is_fabric == 0)
+            && self.interfaces.get(&index).is_some_and(|it| it.is_workloads != 0)
     }
 
     /// Unpinning leaves the slow detach to a kernel worker. What is already gone is no error.
     pub fn remove(&mut self, index: u32) {
-        let _ = fs::remove_file(self.pin(index));
+        let _ = self.links.all().map(|folder| fs::remove_file(folder.join(index.to_string())));
         let Interface { id, bridge, .. } = self.interfaces.get(&index).unwrap_or_default();
         let _ = [id, bridge].map(|id| self.devices.remove(id));
         let _ = self.interfaces.delete(&index);
@@ -99,23 +135,20 @@ impl Hooks {
 
     /// Every ifindex that has a pinned link or a map entry.
     pub fn known(&self) -> Vec<u32> {
-        let pins = fs::read_dir(&self.directory).into_iter().flatten().flatten();
+        let pins = self.links.all().into_iter().flat_map(fs::read_dir).flatten().flatten();
         pins.filter_map(|pin| pin.file_name().to_str()?.parse().ok())
             .chain(self.interfaces.keys())
             .collect()
     }
-
-    pub fn set_uplink(&mut self, id: u32) -> Result<(), NotInstalled> {
-        self.uplink.set(0, id, 0).map_err(|error| failure("choose the fabric interface", error))
-    }
-
-    fn pin(&self, index: u32) -> PathBuf {
-        self.directory.join(index.to_string())
-    }
 }
 
 /// Swaps the program inside a pinned link, which loses no packet, or else makes a new link.
-fn attach(program: &mut SchedClassifier, link: &Link, pin: &PathBuf) -> anyhow::Result<Attached> {
+fn attach(
+    program: &mut SchedClassifier,
+    side: TcAttachType,
+    link: &Link,
+    pin: &Path,
+) -> anyhow::Result<Attached> {
     if let Ok(pinned) = PinnedLink::from_pin(pin) {
         if let Ok(id) = program.attach_to_link(SchedClassifierLink::try_from(FdLink::from(pinned))?)
         {
@@ -125,26 +158,26 @@ fn attach(program: &mut SchedClassifier, link: &Link, pin: &PathBuf) -> anyhow::
         // The pin has outlived its interface, or someone detached the link.
         fs::remove_file(pin)?;
     }
-    let id = program.attach_with_options(
-        &link.name,
-        TcAttachType::Ingress,
-        TcAttachOptions::TcxOrder(LinkOrder::first()),
-    )?;
+    let order = TcAttachOptions::TcxOrder(LinkOrder::first());
+    let id = program.attach_with_options(&link.name, side, order)?;
     let attached = FdLink::try_from(program.take_link(id)?)?;
-    anyhow::ensure!(is_current(link), "it was replaced meanwhile");
+    anyhow::ensure!(!is_gone(link), "it was replaced meanwhile");
     attached.pin(pin)?;
     Ok(Attached::Afresh)
 }
 
-fn is_current(link: &Link) -> bool {
-    nix::net::if_::if_nametoindex(link.name.as_str()) == Ok(link.index)
+fn is_gone(link: &Link) -> bool {
+    match nix::net::if_::if_nametoindex(link.name.as_str()) {
+        Ok(index) => index != link.index,
+        Err(error) => error == nix::errno::Errno::ENODEV,
+    }
 }
 
 /// An interface that has just gone is no failure: its event is on the way.
 fn hook_failure(link: &Link, error: impl Into<anyhow::Error>) -> NotInstalled {
-    if is_current(link) {
-        failure(&format!("hook interface {:?}", link.name), error)
-    } else {
+    if is_gone(link) {
         NotInstalled::NoInterface(link.name.clone())
+    } else {
+        failure(&format!("hook interface {:?}", link.name), error)
     }
 }

@@ -1,4 +1,4 @@
-//! Tracks the node's links, and keeps hooked the ones that attachments name and the fabric's.
+//! Tracks the node's links, and keeps hooked the workloads', the fabric's and the tunnel.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
@@ -7,13 +7,19 @@ use tracing::warn;
 
 use super::LINGER;
 use super::hooks::{Attached, Hooks};
-use super::maps::Role;
+use super::maps::{Loaded, Program};
+use super::switches::Switches;
+use super::tunnel;
 use crate::api::Name;
 use crate::dataplane::{Device, Link, LinkEvent, NotInstalled, Via};
+use crate::route::WorkloadId;
 
 pub struct Interfaces {
     hooks: Hooks,
+    switches: Switches,
     fabric: Vec<Name>,
+    /// The ifindex of the fabric interface that is sent on.
+    uplink: Option<u32>,
     named: HashSet<Name>,
     /// By ifindex, so that the late news of a link's removal cannot hit its namesake.
     links: HashMap<u32, Link>,
@@ -25,13 +31,34 @@ pub struct Interfaces {
 
 struct Hooked {
     id: u32,
+    /// What goes to it is watched too.
+    is_producers: bool,
     unwanted_since: Option<Instant>,
 }
 
+impl Hooked {
+    fn new(id: u32) -> Self {
+        Self { id, is_producers: false, unwanted_since: None }
+    }
+}
+
 impl Interfaces {
-    pub fn new(hooks: Hooks, fabric: Vec<Name>) -> Self {
-        let (named, links, indexes, hooked) = Default::default();
-        Self { hooks, fabric, named, links, indexes, hooked, has_taken_over: false }
+    pub fn new(hooks: Hooks, switches: Switches, fabric: Vec<Name>) -> Self {
+        let (named, links, indexes, hooked, uplink, has_taken_over) = Default::default();
+        Self { hooks, switches, fabric, uplink, named, links, indexes, hooked, has_taken_over }
+    }
+
+    pub fn programs(&mut self) -> &mut Loaded {
+        &mut self.hooks.programs
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &Link> {
+        self.links.values()
+    }
+
+    /// The link that has this ID in the maps, whichever agent gave it.
+    pub fn with_id(&self, id: u32) -> Option<&Link> {
+        self.links.get(&self.hooks.index_of(id)?)
     }
 
     pub fn hooked(&self) -> usize {
@@ -43,20 +70,32 @@ impl Interfaces {
         Some(Device { index: bridge.unwrap_or(*index), id: self.hooked.get(index)?.id })
     }
 
-    /// The ID of a workload's interface, which is hooked now if it was not yet.
-    pub fn id_of(&mut self, name: &Name) -> Result<u32, NotInstalled> {
-        if self.fabric.contains(name) {
+    /// A workload's interface and its ID. It is hooked now if it was not yet.
+    pub fn serve(
+        &mut self,
+        name: &Name,
+        workload: WorkloadId,
+        is_producer: bool,
+    ) -> Result<(Link, u32), NotInstalled> {
+        if self.program(name) != Program::FromWorkload {
             return Err(NotInstalled::SharedInterface(name.clone()));
         }
-        self.hook(name)
+        let (link, id) = self.hook(name)?;
+        self.hooks.set_workload(link.index, workload.0)?;
+        if let Some(hooked) =
+            self.hooked.get_mut(&link.index).filter(|it| is_producer && !it.is_producers)
+        {
+            self.hooks.attach(&link, Program::TowardWorkload)?;
+            hooked.is_producers = true;
+        }
+        Ok((link, id))
     }
 
-    pub fn require_fabric(&mut self) -> Result<(), NotInstalled> {
-        if self.fabric.iter().any(|name| self.device(name).is_some()) {
-            Ok(())
-        } else {
-            self.choose_uplink()
-        }
+    /// The ifindex of the fabric interface that is sent on.
+    pub fn uplink(&mut self) -> Result<u32, NotInstalled> {
+        self.uplink
+            .filter(|index| self.hooked.contains_key(index))
+            .map_or_else(|| self.choose_uplink(), Ok)
     }
 
     pub fn set_named(&mut self, name: &Name, named: bool) {
@@ -73,6 +112,7 @@ impl Interfaces {
             LinkEvent::Changed(link) => self.update(link),
             LinkEvent::Gone(index) => self.forget(index).into_iter().collect(),
             LinkEvent::Listed(links) => self.resync(links),
+            LinkEvent::Rerouted => Vec::new(),
         };
         names.into_iter().map(|name| self.via(name)).collect()
     }
@@ -87,9 +127,14 @@ impl Interfaces {
         if self.indexes.insert(link.name.clone(), link.index) != Some(link.index) {
             changed.push(link.name.clone());
         }
-        let is_altered = old.is_some_and(|old| (old.mtu, old.bridge) != (link.mtu, link.bridge));
-        if is_altered && self.hooked.contains_key(&link.index) {
-            report(self.hooks.register(&link, self.role(&link.name)));
+        let shape = |link: &Link| (link.mtu, link.bridge, link.peer);
+        if old.as_ref().is_some_and(|old| shape(old) != shape(&link))
+            && self.hooked.contains_key(&link.index)
+        {
+            report(self.hooks.register(&link, self.program(&link.name)));
+        }
+        if old.is_some_and(|old| old.peer != link.peer) {
+            changed.push(link.name.clone());
         }
         self.hook_early(&link.name);
         changed
@@ -134,38 +179,41 @@ impl Interfaces {
     fn hook_early(&mut self, name: &Name) {
         if self.fabric.contains(name) {
             report(self.choose_uplink());
+        } else if name == tunnel::DEVICE {
+            report(self.hook(name).and_then(|(_, id)| self.switches.change(|it| it.tunnel = id)));
         } else if self.named.contains(name) {
             report(self.hook(name));
         }
     }
 
-    fn hook(&mut self, name: &Name) -> Result<u32, NotInstalled> {
+    fn hook(&mut self, name: &Name) -> Result<(Link, u32), NotInstalled> {
         let link =
             self.link(name).cloned().ok_or_else(|| NotInstalled::NoInterface(name.clone()))?;
         if let Some(hooked) = self.hooked.get_mut(&link.index) {
             hooked.unwanted_since = None;
-            return Ok(hooked.id);
+            return Ok((link, hooked.id));
         }
-        let id = self.hooks.register(&link, self.role(name))?;
+        let id = self.hooks.register(&link, self.program(name))?;
         if self.has_taken_over {
-            self.hooks.attach(&link, self.role(name))?;
+            self.hooks.attach(&link, self.program(name))?;
         }
-        self.hooked.insert(link.index, Hooked { id, unwanted_since: None });
-        Ok(id)
+        self.hooked.insert(link.index, Hooked::new(id));
+        Ok((link, id))
     }
 
     /// Receives on every fabric interface, and sends on the first that is running.
-    fn choose_uplink(&mut self) -> Result<(), NotInstalled> {
+    fn choose_uplink(&mut self) -> Result<u32, NotInstalled> {
         let mut best = Err(NotInstalled::NoFabric);
         for name in self.fabric.clone().iter().rev() {
             let is_running = self.link(name).is_some_and(|link| link.running);
-            let id = self.hook(name);
-            if best.is_err() || id.is_ok() && is_running {
-                best = id;
+            let hooked = self.hook(name);
+            if best.is_err() || hooked.is_ok() && is_running {
+                best = hooked;
             }
         }
-        let id = best?;
-        self.hooks.set_uplink(id)
+        let (link, id) = best?;
+        self.switches.change(|it| it.uplink = id)?;
+        Ok(*self.uplink.insert(link.index))
     }
 
     /// Moves every hooked interface to this agent's programs. Of an earlier agent's other interfaces,
@@ -175,19 +223,29 @@ impl Interfaces {
             if !self.hooked.contains_key(&index)
                 && let Some(link) = self.links.get(&index)
                 && self.hooks.is_workloads(index)
-                && let Ok(id) = self.hooks.register(link, Role::Workload)
+                && let Ok(id) = self.hooks.register(link, Program::FromWorkload)
             {
-                self.hooked.insert(index, Hooked { id, unwanted_since: None });
+                self.hooked.insert(index, Hooked::new(id));
             }
         }
         self.has_taken_over = true;
+        // With new maps, a request and its reply must not meet programs of different layouts. So ours
+        // lie dormant on every interface, and wake at once.
+        let is_dormant = self.switches.get().is_dormant != 0;
+        let attach = if is_dormant { Hooks::stage } else { Hooks::attach };
+        if !is_dormant {
+            self.hooks.replace_former();
+        }
         let mut failed = Vec::new();
         for link in self.hooked_links() {
-            if self.hooks.attach(&link, self.role(&link.name)).is_err() {
+            let program = self.program(&link.name);
+            if attach(&mut self.hooks, &link, program).is_err() {
                 self.hooked.remove(&link.index);
                 failed.push(self.via(link.name));
             }
         }
+        report(self.switches.change(|it| it.is_dormant = 0));
+        self.hooks.replace_former();
         for index in self.hooks.known() {
             if !self.hooked.contains_key(&index) {
                 self.hooks.remove(index);
@@ -200,9 +258,13 @@ impl Interfaces {
     pub fn repair(&mut self) -> usize {
         let mut repairs = 0;
         for link in self.hooked_links() {
-            if self.hooks.attach(&link, self.role(&link.name)) == Ok(Attached::Afresh) {
-                warn!(interface = ?link.name, "the program was missing from an interface");
-                repairs += 1;
+            let is_producers = self.hooked.get(&link.index).is_some_and(|it| it.is_producers);
+            let egress = is_producers.then_some(Program::TowardWorkload);
+            for program in [self.program(&link.name)].into_iter().chain(egress) {
+                if self.hooks.attach(&link, program) == Ok(Attached::Afresh) {
+                    warn!(interface = ?link.name, "the program was missing from an interface");
+                    repairs += 1;
+                }
             }
         }
         repairs
@@ -211,8 +273,9 @@ impl Interfaces {
     pub fn tidy(&mut self) {
         self.hooked.retain(|index, hooked| {
             let name = self.links.get(index).map(|link| &link.name);
-            let is_wanted =
-                name.is_some_and(|name| self.named.contains(name) || self.fabric.contains(name));
+            let is_wanted = name.is_some_and(|name| {
+                self.named.contains(name) || self.fabric.contains(name) || name == tunnel::DEVICE
+            });
             let stays = is_wanted
                 || hooked.unwanted_since.get_or_insert_with(Instant::now).elapsed() < LINGER;
             if !stays {
@@ -226,8 +289,12 @@ impl Interfaces {
         self.links.get(self.indexes.get(name)?)
     }
 
-    fn role(&self, name: &Name) -> Role {
-        if self.fabric.contains(name) { Role::Fabric } else { Role::Workload }
+    fn program(&self, name: &Name) -> Program {
+        match name.as_str() {
+            tunnel::DEVICE => Program::FromTunnel,
+            _ if self.fabric.contains(name) => Program::FromFabric,
+            _ => Program::FromWorkload,
+        }
     }
 
     fn via(&self, name: Name) -> Via {

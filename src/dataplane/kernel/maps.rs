@@ -1,6 +1,8 @@
 //! Loads the compiled object, and gives typed access to its maps.
 
+use std::collections;
 use std::error::Error;
+use std::hash::Hash;
 use std::io;
 use std::path::Path;
 
@@ -8,20 +10,24 @@ use anyhow::{Context, bail, ensure};
 use aya::maps::{HashMap, Map, MapData, MapError};
 use aya::programs::SchedClassifier;
 use aya::util::KernelVersion;
-use aya::{Ebpf, EbpfLoader, Pod, VerifierLogLevel};
+use aya::{Ebpf, EbpfLoader, Pod, TestRun, TestRunOptions, VerifierLogLevel};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use strum::IntoEnumIterator;
 
 use crate::dataplane::NotInstalled;
 
 pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/serviceroute.o");
 
-/// What an interface leads to. As text, it is the name of the program for that.
-#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
-pub enum Role {
-    #[strum(serialize = "from_workload")]
-    Workload,
-    #[strum(serialize = "from_fabric")]
-    Fabric,
+#[derive(Clone, Copy, PartialEq, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Program {
+    FromWorkload,
+    TowardWorkload,
+    FromFabric,
+    FromTunnel,
+    Sweep,
+    Adopt,
 }
 
 pub const NEEDS_PRIVILEGES: &str = "the dataplane needs the BPF, NET_ADMIN and PERFMON capabilities; \
@@ -49,33 +55,43 @@ pub fn check_capabilities() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A route has a guard at each end, and most routes share theirs.
-pub fn max_guards(max_routes: u32) -> u32 {
-    max_routes * 2 + 64
-}
-
 pub struct Loaded(Ebpf);
 
 impl Loaded {
-    /// Reuses the maps that are pinned in `directory`, and pins those that are not.
-    pub fn open(directory: &Path, max_routes: u32) -> anyhow::Result<Self> {
-        let ebpf = loader_without_btf()?
-            .verifier_log_level(VerifierLogLevel::STATS)
-            .default_map_pin_directory(directory)
-            .map_max_entries("routes", max_routes)
-            // Room for a route's new counters beside its old ones, and beside an earlier agent's.
-            .map_max_entries("counters", max_routes * 2)
-            .map_max_entries("guards", max_guards(max_routes))
-            .load(OBJECT)?;
-        let mut loaded = Self(ebpf);
-        loaded.program(Role::Workload)?.load()?;
-        loaded.program(Role::Fabric)?.load()?;
+    /// Reuses the maps that are pinned in `directory`, whatever their size, and pins those that are
+    /// not. `former` has the flows of layout 2.
+    pub fn open(
+        directory: &Path,
+        sizes: &[(&str, u32)],
+        former: Option<&Path>,
+    ) -> anyhow::Result<Self> {
+        let mut loader = loader_without_btf()?;
+        loader.verifier_log_level(VerifierLogLevel::STATS).default_map_pin_directory(directory);
+        for &(name, size) in sizes {
+            loader.map_max_entries(name, size);
+        }
+        if let Some(former) = former {
+            loader.map_pin_path("former_flows", former.join("flows"));
+            loader.map_pin_path("former_choices", former.join("choices"));
+        }
+        let mut loaded = Self(loader.load(OBJECT)?);
+        for program in Program::iter() {
+            loaded.program(program)?.load()?;
+        }
         Ok(loaded)
     }
 
-    pub fn program(&mut self, role: Role) -> anyhow::Result<&mut SchedClassifier> {
-        let name: &str = role.into();
+    pub fn program(&mut self, program: Program) -> anyhow::Result<&mut SchedClassifier> {
+        let name: &str = program.into();
         Ok(self.0.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
+    }
+
+    /// Runs a program on a frame with this payload, so many times.
+    pub fn run(&mut self, program: Program, payload: &[u8], repeat: u32) -> anyhow::Result<()> {
+        const ETHERNET_HEADER: [u8; 14] = [0; 14];
+        let frame = [&ETHERNET_HEADER, payload].concat();
+        let options = TestRunOptions { data_in: Some(&frame), repeat, ..TestRunOptions::default() };
+        Ok(self.program(program)?.test_run(options).map(drop)?)
     }
 
     pub fn take<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> anyhow::Result<M> {
@@ -89,7 +105,7 @@ impl Loaded {
 
 /// aya's only constructor parses all of the kernel's type information if it can open the file, which
 /// doubles the agent's peak memory. The programs use none of it, so for that call no file can be opened.
-fn loader_without_btf() -> nix::Result<EbpfLoader<'static>> {
+fn loader_without_btf<'a>() -> nix::Result<EbpfLoader<'a>> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, 0, hard)?;
     let loader = EbpfLoader::new();
@@ -130,7 +146,24 @@ impl<K: Pod, V: Pod> Table<K, V> {
 
     /// Bounded, because the kernel starts over whenever a program deletes the current key.
     pub fn keys(&self) -> Vec<K> {
-        self.map.keys().map_while(Result::ok).take(1 << 21).collect()
+        self.first_keys(1 << 21)
+    }
+
+    pub fn first_keys(&self, count: usize) -> Vec<K> {
+        self.map.keys().map_while(Result::ok).take(count).collect()
+    }
+
+    /// Makes it hold exactly these entries, and returns how many differed.
+    pub fn restore(&mut self, wanted: &collections::HashMap<K, V>) -> usize
+    where
+        K: Hash + Eq,
+        V: PartialEq,
+    {
+        let surplus = self.retain(|key| wanted.contains_key(key));
+        let wrong = wanted
+            .iter()
+            .filter(|&(key, value)| self.get(key) != Some(*value) && self.set(key, value).is_ok());
+        surplus + wrong.count()
     }
 
     /// Returns how many entries it deleted.

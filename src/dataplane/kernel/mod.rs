@@ -1,231 +1,260 @@
 //! The eBPF dataplane: loads the programs in `../bpf`, hooks interfaces and writes routes.
 
+mod bindings;
 mod encode;
+mod events;
+mod fabric;
 mod flows;
 mod guards;
 mod hooks;
 mod interfaces;
 mod layout;
+mod links;
 mod maps;
 mod netlink;
 mod pins;
+mod routes;
+mod sets;
+mod switches;
+pub mod tunnel;
+mod upgrade;
+mod veths;
 
 #[cfg(test)]
 mod header;
 
-use std::collections::{HashMap, HashSet};
-use std::path::Path as FilePath;
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
 use aya::maps::{MapData, PerCpuArray};
 use jiff::Timestamp;
 use strum::IntoEnumIterator;
 use tracing::{info, warn};
 
-pub use flows::FlowSweeper;
-pub use netlink::watch_links;
+pub use events::Events;
+pub use links::watch_links;
 pub use pins::Pins;
 
-use super::{Dataplane, Device, LinkEvent, NotInstalled, RouteId, Usage, Via};
+use super::{Counts, Dataplane, Device, LinkEvent, NotInstalled, Usage, Via};
 use crate::api::Name;
 use crate::clock::Shift;
-use crate::plan::{Packets, Path};
-use encode::Entries;
+use crate::route::{Binding, Grant, Member, NodeId, Pick, Route, RouteId, SetId, WorkloadId};
+use bindings::Bindings;
+use fabric::Fabric;
+use flows::Flows;
 use guards::Guards;
+use hooks::Hooks;
 use interfaces::Interfaces;
-use layout::{Counters, Outcome, Route, RouteKey};
-use maps::{Loaded, Table};
+use layout::Outcome;
+use routes::Routes;
+use sets::Sets;
+use switches::Switches;
+use tunnel::Tunnel;
 
 /// How long an unused hook or guard stays, to catch late replies. TCP resends for about 15 minutes.
 const LINGER: Duration = Duration::from_mins(20);
 
-pub struct Kernel {
-    pins: Pins,
-    interfaces: Interfaces,
-    guards: Guards,
-    routes: Table<RouteKey, Route>,
-    counters: Table<u64, Counters>,
-    outcomes: PerCpuArray<MapData, u64>,
-    written: HashMap<RouteId, Written>,
-    /// Two consumers can want one key while an interface passes from one to the other.
-    owners: HashMap<RouteKey, RouteId>,
-    max_routes: u32,
+pub struct Options {
+    pub node: NodeId,
+    pub pin_dir: PathBuf,
+    pub max_routes: u32,
+    pub max_flows: u32,
+    pub max_consumer_flows: u32,
+    pub fabric: Vec<Name>,
+    pub tunnel_port: Option<u16>,
 }
 
-struct Written {
-    entries: Entries,
-    valid_until: Option<Timestamp>,
-    /// False once the kernel was found to hold something else.
-    intact: bool,
+pub struct Kernel {
+    pins: Pins,
+    bindings: Bindings,
+    guards: Guards,
+    routes: Routes,
+    sets: Sets,
+    flows: Flows,
+    fabric: Fabric,
+    tunnel: Option<Tunnel>,
+    switches: Switches,
+    outcomes: PerCpuArray<MapData, u64>,
+    max_guards: u32,
 }
 
 impl Kernel {
     /// Loads the programs and adopts the pinned maps. Nothing changes until routes are installed.
-    pub fn open(
-        pin_dir: &FilePath,
-        max_routes: u32,
-        fabric: Vec<Name>,
-    ) -> anyhow::Result<(Self, FlowSweeper)> {
+    pub fn open(options: &Options) -> anyhow::Result<(Self, Events)> {
         maps::check_kernel()?;
         maps::check_capabilities()?;
-        let pins = Pins::lock(pin_dir)?;
-        let mut loaded = Loaded::open(&pins.prepare_maps(max_routes)?, max_routes)
-            .context("cannot load the eBPF programs")?;
+        let pins = Pins::lock(&options.pin_dir)?;
+        let upgrade::Opened { mut loaded, former_routes, former_flows } =
+            upgrade::open(&pins, options)?;
+        let maps = pins.maps();
+        let events = Events::open(&mut loaded, &maps)?;
+        let tunnel = options.tunnel_port.map(|port| Tunnel::open(&maps, options.node, port));
         let kernel = Self {
             guards: Guards::new(loaded.table("guards")?),
-            routes: loaded.table("routes")?,
-            counters: loaded.table("counters")?,
+            routes: Routes::new(&mut loaded, options.max_routes, &former_routes)?,
+            sets: Sets::new(&mut loaded)?,
+            flows: Flows::new(&mut loaded, former_flows)?,
+            fabric: Fabric::open()?,
+            tunnel: tunnel.transpose()?,
+            switches: Switches::open(&maps)?,
             outcomes: loaded.take("outcomes")?,
-            written: HashMap::new(),
-            owners: HashMap::new(),
-            max_routes,
-            interfaces: Interfaces::new(hooks::Hooks::new(loaded, pins.links())?, fabric),
+            max_guards: upgrade::max_guards(options.max_routes),
+            bindings: Bindings::new(
+                loaded.table("workloads")?,
+                Interfaces::new(
+                    Hooks::new(loaded, pins.links())?,
+                    Switches::open(&maps)?,
+                    options.fabric.clone(),
+                ),
+            )?,
             pins,
         };
-        let sweeper = FlowSweeper::open(&kernel.pins.maps(max_routes))?;
-        Ok((kernel, sweeper))
+        Ok((kernel, events))
     }
 
-    fn write(
-        &mut self,
-        id: &RouteId,
-        path: &Path,
-        valid_until: Option<Timestamp>,
-    ) -> Result<(), NotInstalled> {
-        let old = self.written.get(id);
-        let deadline = match old {
-            Some(old) if old.valid_until == valid_until => old.entries.route.deadline,
-            _ => valid_until.map_or(u64::MAX, boot_time_of),
-        };
-        let entries = encode::encode(path, deadline, &mut self.interfaces)?;
-        if old.is_some_and(|old| old.intact && old.entries == entries) {
-            return Ok(());
-        }
-        let route = &entries.route;
-        if let Some(previous) = self.owners.get(&route.key).filter(|&owner| owner != id).cloned() {
-            self.remove(&previous)?;
-        }
-
-        self.guards.hold(&entries.guards)?;
-        if let Err(error) = self.routes.set(&route.key, route) {
-            self.guards.release(&entries.guards);
-            return Err(error);
-        }
-        // A route without counts still works.
-        if self.counters.get(&route.id).is_none()
-            && self.counters.set(&route.id, &Counters::default()).is_err()
-        {
-            warn!(consumer = %id.consumer, "cannot count this route's packets");
-        }
-        self.guards.lift(&entries.unguarded);
-        let (key, route_id) = (route.key, route.id);
-        self.owners.insert(key, id.clone());
-        if let Some(old) =
-            self.written.insert(id.clone(), Written { entries, valid_until, intact: true })
-        {
-            self.retire(
-                &old.entries,
-                old.entries.route.key != key,
-                old.entries.route.id != route_id,
-            )?;
-        }
-        Ok(())
+    /// Where the maps are pinned.
+    pub fn maps(&self) -> PathBuf {
+        self.pins.maps()
     }
 
-    fn retire(
-        &mut self,
-        old: &Entries,
-        its_key: bool,
-        its_counters: bool,
-    ) -> Result<(), NotInstalled> {
-        self.guards.release(&old.guards);
-        if its_key {
-            self.owners.remove(&old.route.key);
-            self.routes.delete(&old.route.key)?;
+    /// Whether a route that is in the maps can carry a new flow.
+    fn check(&mut self, route: &Route) -> Result<(), NotInstalled> {
+        if let Some(Pick::AcrossFabric(.., sid) | Pick::FromFabric(_, sid)) =
+            route.access.as_ref().map(|access| access.pick)
+        {
+            self.fabric.check(sid, self.bindings.interfaces.uplink()?)?;
         }
-        if its_counters {
-            self.counters.delete(&old.route.id)?;
+        let mut hops = route.hosts.iter().map(|host| self.bindings.hop(host.workload).map(drop));
+        let failed = hops.clone().find(|hop| hop.as_ref().is_err_and(NotInstalled::is_failure));
+        failed.or_else(|| hops.by_ref().reduce(Result::or)).unwrap_or(Ok(()))
+    }
+
+    fn tidy_flows(&mut self) -> anyhow::Result<bool> {
+        let programs = self.bindings.interfaces.programs();
+        if !self.flows.has_former() {
+            return self.flows.sweep(programs);
         }
-        Ok(())
+        self.flows.adopt(programs)?;
+        if !self.flows.has_former() {
+            self.switches.change(|settings| settings.has_former_flows = 0)?;
+            self.pins.remove_other_maps()?;
+            info!(flows = self.flows.len(), "took over the flows of layout 2");
+        }
+        Ok(true)
     }
 }
 
 impl Dataplane for Kernel {
-    fn install(&mut self, path: &Path, valid_until: Option<Timestamp>) -> Result<(), NotInstalled> {
-        let id = RouteId::of(path);
-        self.write(&id, path, valid_until).or_else(|error| self.remove(&id).and(Err(error)))
+    fn bind(&mut self, workload: WorkloadId, binding: Option<Binding>) -> Result<(), NotInstalled> {
+        self.bindings.bind(workload, binding, &mut self.guards)
+    }
+
+    fn set_members(&mut self, set: SetId, members: &[Member]) -> Result<(), NotInstalled> {
+        for member in members.iter().filter(|member| member.node.is_none()) {
+            self.bindings.make_producer(member.workload, &mut self.guards);
+        }
+        self.sets.write(set, members)
+    }
+
+    fn set_node(&mut self, node: NodeId, address: Option<IpAddr>) -> Result<(), NotInstalled> {
+        self.tunnel.as_mut().map_or(Ok(()), |tunnel| tunnel.set_node(node, address))
+    }
+
+    fn install(&mut self, id: &RouteId, route: &Route) -> Result<(), NotInstalled> {
+        for host in &route.hosts {
+            self.bindings.make_producer(host.workload, &mut self.guards);
+        }
+        self.routes.write(id, route, &self.bindings, &mut self.guards)?;
+        self.check(route)
     }
 
     fn remove(&mut self, id: &RouteId) -> Result<(), NotInstalled> {
-        // The route is forgotten only once it is gone, so that a retry still knows its key.
-        if let Some(written) = self.written.get(id) {
-            self.routes.delete(&written.entries.route.key)?;
-        }
-        self.written.remove(id).map_or(Ok(()), |old| self.retire(&old.entries, true, true))
+        self.routes.remove(id, &mut self.guards)
+    }
+
+    fn admits(&self, grant: Grant) -> bool {
+        self.routes.admits(grant)
     }
 
     fn verify(&mut self, id: &RouteId) -> bool {
-        let Some(written) = self.written.get_mut(id) else { return false };
-        let Entries { route, guards, .. } = &written.entries;
-        written.intact =
-            self.routes.get(&route.key) == Some(*route) && self.guards.are_present(guards);
-        written.intact
-    }
-
-    fn set_named(&mut self, interface: &Name, named: bool) {
-        self.interfaces.set_named(interface, named);
+        self.routes.verify(id, &self.guards)
     }
 
     fn apply_link_event(&mut self, event: LinkEvent) -> Vec<Via> {
-        self.interfaces.apply(event)
+        if let (Some(tunnel), LinkEvent::Changed(link)) = (&mut self.tunnel, &event)
+            && let Err(error) = tunnel.note_link(link)
+        {
+            warn!(%error, "cannot follow the node's MTU");
+        }
+        let is_rerouted =
+            matches!(event, LinkEvent::Rerouted | LinkEvent::Listed(_)) && self.fabric.recheck();
+        let mut changed = self.bindings.apply(event, &mut self.guards);
+        if let Some(tunnel) = &self.tunnel
+            && changed.contains(&Via::Interface(tunnel::DEVICE.into()))
+            && let Err(error) = tunnel.make_device()
+        {
+            warn!(%error, "cannot make the tunnel's device again");
+        }
+        changed.extend(is_rerouted.then_some(Via::Fabric));
+        changed
     }
 
     fn take_over(&mut self) -> Vec<Via> {
-        let unhooked = self.interfaces.take_over();
+        let unhooked = self.bindings.interfaces.take_over();
+        let unhooked = self.bindings.follow(unhooked, &mut self.guards);
         let stale = self.sweep();
-        if let Err(error) = self.pins.remove_other_maps(self.max_routes) {
+        if !self.flows.has_former()
+            && let Err(error) = self.pins.remove_other_maps()
+        {
             warn!(%error, "cannot remove the maps of another layout");
         }
-        info!(routes = self.written.len(), stale, "took over the dataplane");
+        info!(routes = self.routes.usage().1, stale, "took over the dataplane");
         unhooked
     }
 
     fn sweep(&mut self) -> usize {
-        let ids: HashSet<u64> =
-            self.written.values().map(|written| written.entries.route.id).collect();
-        self.counters.retain(|id| ids.contains(id));
         self.guards.sweep();
-        self.routes.retain(|key| self.owners.contains_key(key)) + self.interfaces.repair()
+        self.routes.sweep()
+            + self.sets.repair()
+            + self.bindings.repair()
+            + self.bindings.interfaces.repair()
+            + self.tunnel.as_mut().map_or(0, Tunnel::repair)
     }
 
-    fn tidy(&mut self) {
-        self.guards.tidy();
-        self.interfaces.tidy();
+    fn tidy(&mut self) -> bool {
+        let has_more = self.tidy_flows().unwrap_or_else(|error| {
+            warn!(error = format!("{error:#}"), "cannot tidy the flows");
+            false
+        });
+        if !has_more {
+            self.guards.tidy();
+            self.bindings.interfaces.tidy();
+        }
+        has_more
     }
 
-    fn device(&self, interface: &str) -> Option<Device> {
-        self.interfaces.device(interface)
+    fn device(&self, workload: WorkloadId) -> Option<Device> {
+        self.bindings.device(workload)
     }
 
-    fn packets(&self, id: &RouteId) -> Option<Packets> {
-        let Counters { requests, replies, drops } =
-            self.counters.get(&self.written.get(id)?.entries.route.id)?;
-        Some(Packets { requests, replies, drops })
+    fn counts(&self, id: &RouteId) -> Option<Counts> {
+        self.routes.counts(id)
     }
 
     fn usage(&self) -> Usage {
         let total = |outcome| {
             self.outcomes.get(&(outcome as u32), 0).map_or(0, |per_cpu| per_cpu.iter().sum())
         };
-        Usage {
-            packets: Outcome::iter().map(|outcome| (outcome.into(), total(outcome))).collect(),
-            maps: vec![
-                ("routes", self.written.len(), self.max_routes as usize),
-                ("guards", self.guards.len(), maps::max_guards(self.max_routes) as usize),
-                ("interfaces", self.interfaces.hooked(), layout::MAX_INTERFACES as usize),
-            ],
-        }
+        let mut maps = vec![
+            self.routes.usage(),
+            self.sets.usage(),
+            ("guards", self.guards.len(), self.max_guards as usize),
+            ("interfaces", self.bindings.interfaces.hooked(), layout::MAX_INTERFACES as usize),
+            ("flows", self.flows.len(), self.switches.get().max_flows as usize),
+        ];
+        maps.extend(self.tunnel.as_ref().map(Tunnel::usage));
+        Usage { packets: Outcome::iter().map(|it| (it.into(), total(it))).collect(), maps }
     }
 }
 
@@ -236,5 +265,6 @@ fn boot_time() -> u64 {
 }
 
 fn boot_time_of(time: Timestamp) -> u64 {
-    boot_time() + time.remaining(Timestamp::now()).as_nanos() as u64
+    let remaining = time.remaining(Timestamp::now()).as_nanos();
+    boot_time().saturating_add(remaining.try_into().unwrap_or(u64::MAX))
 }

@@ -1,93 +1,141 @@
-//! The node's links as a stream of events.
+//! Questions to the kernel about links and routes. It answers within the call, so nothing here waits.
 
-use std::time::Duration;
+use std::io;
+use std::net::IpAddr;
 
-use anyhow::bail;
-use futures::{StreamExt, TryStreamExt};
 use nix::errno::Errno;
-use nix::net::if_::if_nameindex;
-use rtnetlink::Error::NetlinkError;
-use rtnetlink::packet_core::NetlinkPayload;
+use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
 use rtnetlink::packet_route::link::{
-    InfoPortKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+    InfoKind, InfoPortKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
-use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
-use rtnetlink::{MulticastGroup, new_connection, new_multicast_connection};
-use tracing::warn;
+use rtnetlink::packet_route::route::{RouteAttribute, RouteMessage};
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
+use rtnetlink::sys::{Socket, protocols::NETLINK_ROUTE};
 
-use crate::dataplane::{Link, LinkEvent};
+use crate::dataplane::{Link, Peer};
 
-/// Starts with a list, and lists again whenever events may have been lost.
-pub async fn watch_links(mut deliver: impl FnMut(LinkEvent)) {
-    loop {
-        if let Err(error) = follow(&mut deliver).await {
-            warn!(%error, "lost track of the interfaces; listing them again");
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+pub struct Netlink(Socket);
+
+impl Netlink {
+    pub fn open() -> io::Result<Self> {
+        let socket = Socket::new(NETLINK_ROUTE)?;
+        // Otherwise a dump ignores the namespace that it is asked about.
+        socket.set_netlink_get_strict_chk(true)?;
+        Ok(Self(socket))
     }
-}
 
-async fn follow(deliver: &mut impl FnMut(LinkEvent)) -> anyhow::Result<()> {
-    let (connection, _handle, mut messages) = new_multicast_connection(&[MulticastGroup::Link])?;
-    let events = async {
-        deliver(LinkEvent::Listed(list().await?));
-        while let Some((message, _)) = messages.next().await {
-            // A bridge reports its ports under its own family, and their leaving it as a deletion.
-            let is_device =
-                |message: &LinkMessage| message.header.interface_family == AddressFamily::Unspec;
-            match message.payload {
-                NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewLink(new))
-                    if is_device(&new) =>
-                {
-                    deliver(LinkEvent::Changed(link(&new)));
-                }
-                NetlinkPayload::InnerMessage(RouteNetlinkMessage::DelLink(old))
-                    if is_device(&old) =>
-                {
-                    deliver(LinkEvent::Gone(old.header.index));
-                }
-                NetlinkPayload::Overrun(_) => bail!("events came faster than they were read"),
-                _ => {}
+    pub fn ask(&self, question: Message, flags: u16) -> io::Result<Vec<Message>> {
+        let mut request = NetlinkMessage::from(question);
+        request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+        request.header.sequence_number = fastrand::u32(..);
+        request.finalize();
+        let mut bytes = vec![0; request.buffer_len()];
+        request.serialize(&mut bytes);
+        self.0.send(&bytes, 0)?;
+
+        let mut answers = Vec::new();
+        loop {
+            let (bytes, _) = self.0.recv_from_full()?;
+            let mut rest = &bytes[..];
+            while !rest.is_empty() {
+                let answer = NetlinkMessage::deserialize(rest).map_err(io::Error::other)?;
+                rest = rest
+                    .get(answer.header.length.next_multiple_of(4) as usize..)
+                    .unwrap_or_default();
+                let code = match answer.payload {
+                    // Left over from a question whose answer could not be read.
+                    _ if answer.header.sequence_number != request.header.sequence_number => {
+                        continue;
+                    }
+                    NetlinkPayload::InnerMessage(message) => {
+                        answers.push(message);
+                        continue;
+                    }
+                    NetlinkPayload::Done(done) => done.code,
+                    NetlinkPayload::Error(error) => error.raw_code(),
+                    _ => continue,
+                };
+                return if code == 0 {
+                    Ok(answers)
+                } else {
+                    Err(io::Error::from_raw_os_error(-code))
+                };
             }
         }
-        Ok(())
-    };
-    tokio::select! {
-        result = events => result,
-        () = connection => bail!("the netlink socket closed"),
     }
-}
 
-/// Asks for one link at a time. The library would hold a whole dump parsed, at over 10 KB a link. The
-/// socket is not the events' one, where a burst could crowd out an answer.
-async fn list() -> anyhow::Result<Vec<Link>> {
-    let (connection, handle, _) = new_connection()?;
-    tokio::spawn(connection);
-    let indexes: Vec<u32> = if_nameindex()?.iter().map(|interface| interface.index()).collect();
-    let mut links = Vec::new();
-    for index in indexes {
-        match handle.link().get().match_index(index).execute().try_next().await {
-            Err(NetlinkError(error)) if error.raw_code() == -(Errno::ENODEV as i32) => {}
-            message => links.extend(message?.as_ref().map(link)),
+    /// A link of this namespace or of another, if both still exist.
+    pub fn link(&self, index: u32, namespace: Option<i32>) -> io::Result<Option<LinkMessage>> {
+        let mut question = LinkMessage::default();
+        question.header.index = index;
+        question.attributes.extend(namespace.map(LinkAttribute::IfNetnsId));
+        self.find_link(question)
+    }
+
+    pub fn link_named(&self, name: &str) -> io::Result<Option<LinkMessage>> {
+        let mut question = LinkMessage::default();
+        question.attributes.push(LinkAttribute::IfName(name.into()));
+        self.find_link(question)
+    }
+
+    fn find_link(&self, question: LinkMessage) -> io::Result<Option<LinkMessage>> {
+        Ok(match self.ask_for_one(Message::GetLink(question), &[Errno::ENODEV, Errno::EINVAL])? {
+            Some(Message::NewLink(link)) => Some(link),
+            _ => None,
+        })
+    }
+
+    /// The index of the link that the node would send on, given the one that it would like to.
+    pub fn route_to(&self, address: IpAddr, through: Option<u32>) -> io::Result<Option<u32>> {
+        let mut question = RouteMessage::default();
+        (question.header.address_family, question.header.destination_prefix_length) = match address
+        {
+            IpAddr::V4(_) => (AddressFamily::Inet, 32),
+            IpAddr::V6(_) => (AddressFamily::Inet6, 128),
+        };
+        question.attributes.push(RouteAttribute::Destination(address.into()));
+        question.attributes.extend(through.map(RouteAttribute::Oif));
+        // The last two are how a route that prohibits or discards shows.
+        let none = [Errno::ENETUNREACH, Errno::EHOSTUNREACH, Errno::EACCES, Errno::EINVAL];
+        let Some(Message::NewRoute(route)) =
+            self.ask_for_one(Message::GetRoute(question), &none)?
+        else {
+            return Ok(None);
+        };
+        Ok(route.attributes.into_iter().find_map(|attribute| match attribute {
+            RouteAttribute::Oif(index) => Some(index),
+            _ => None,
+        }))
+    }
+
+    fn ask_for_one(&self, question: Message, absent: &[Errno]) -> io::Result<Option<Message>> {
+        match self.ask(question, 0) {
+            Err(error) if absent.iter().any(|&it| error.raw_os_error() == Some(it as i32)) => {
+                Ok(None)
+            }
+            answers => Ok(answers?.pop()),
         }
     }
-    Ok(links)
 }
 
-fn link(message: &LinkMessage) -> Link {
+pub fn link(message: &LinkMessage) -> Link {
     let running = message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
-    let (mut name, mut mtu, mut controller, mut is_bridge_port) = ("", 0, None, false);
+    let mut link = Link { index: message.header.index, running, ..Link::default() };
+    let (mut facts, mut controller, mut namespace, mut index) = (&[][..], None, None, None);
     for attribute in &message.attributes {
         match attribute {
-            LinkAttribute::IfName(value) => name = value,
-            LinkAttribute::Mtu(value) => mtu = *value,
-            LinkAttribute::Controller(index) => controller = Some(*index),
-            LinkAttribute::LinkInfo(facts) => {
-                is_bridge_port = facts.contains(&LinkInfo::PortKind(InfoPortKind::Bridge));
-            }
+            LinkAttribute::IfName(name) => link.name = name.into(),
+            LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
+            LinkAttribute::Controller(value) => controller = Some(*value),
+            LinkAttribute::LinkNetNsId(value) => namespace = Some(*value),
+            LinkAttribute::Link(value) => index = Some(*value),
+            LinkAttribute::LinkInfo(value) => facts = value,
             _ => {}
         }
     }
-    let bridge = controller.filter(|_| is_bridge_port);
-    Link { index: message.header.index, name: name.into(), mtu, running, bridge }
+    link.bridge = controller.filter(|_| facts.contains(&LinkInfo::PortKind(InfoPortKind::Bridge)));
+    if facts.contains(&LinkInfo::Kind(InfoKind::Veth)) {
+        link.peer = namespace.zip(index).map(|(namespace, index)| Peer { namespace, index });
+    }
+    link
 }

@@ -1,8 +1,10 @@
 //! The directory on bpffs that keeps the dataplane alive without an agent.
 //!
 //! ```text
-//! links/<ifindex>          one tcx link for each hooked interface, shared by every layout
-//! maps-v<version>-<size>/  the maps of one layout
+//! links/<ifindex>    the tcx link on an interface's ingress, shared by every layout
+//! egress/<ifindex>   the same on a producer's egress
+//! staged/<ifindex>   a link that is about to replace one of another layout
+//! maps-v<version>/   the maps of one layout
 //! ```
 
 use std::fs::{self, File, TryLockError};
@@ -21,6 +23,18 @@ const MAPS_PREFIX: &str = "maps-";
 pub struct Pins {
     root: PathBuf,
     _lock: File,
+}
+
+pub struct Links {
+    pub ingress: PathBuf,
+    pub egress: PathBuf,
+    pub staged: PathBuf,
+}
+
+impl Links {
+    pub fn all(&self) -> [&Path; 3] {
+        [&self.ingress, &self.egress, &self.staged]
+    }
 }
 
 impl Pins {
@@ -43,34 +57,38 @@ impl Pins {
         }
     }
 
-    pub fn links(&self) -> PathBuf {
-        self.root.join("links")
+    pub fn links(&self) -> Links {
+        let [ingress, egress, staged] = ["links", "egress", "staged"].map(|it| self.root.join(it));
+        Links { ingress, egress, staged }
     }
 
-    /// The size is part of the name, because aya would silently reuse a map of another size.
-    pub fn maps(&self, max_routes: u32) -> PathBuf {
-        self.root.join(format!("{MAPS_PREFIX}v{VERSION}-{max_routes}"))
+    pub fn maps(&self) -> PathBuf {
+        self.root.join(format!("{MAPS_PREFIX}v{VERSION}"))
     }
 
-    pub fn prepare_maps(&self, max_routes: u32) -> io::Result<PathBuf> {
-        fs::create_dir_all(self.links())?;
-        fs::create_dir_all(self.maps(max_routes))?;
-        Ok(self.maps(max_routes))
+    /// Those of layout 2, whose names end in their size.
+    pub fn former_maps(&self) -> io::Result<Option<PathBuf>> {
+        let prefix = self.root.join(format!("{MAPS_PREFIX}v2-"));
+        let is_former =
+            |path: &PathBuf| path.to_string_lossy().starts_with(&*prefix.to_string_lossy());
+        Ok(self.map_directories()?.into_iter().find(is_former))
     }
 
-    pub fn remove_other_maps(&self, max_routes: u32) -> io::Result<()> {
-        let ours = self.maps(max_routes);
-        self.map_directories()?
-            .iter()
-            .filter(|&path| *path != ours)
-            .try_for_each(fs::remove_dir_all)
+    pub fn prepare(&self) -> io::Result<()> {
+        self.links().all().into_iter().chain([&*self.maps()]).try_for_each(fs::create_dir_all)
+    }
+
+    pub fn remove_other_maps(&self) -> io::Result<()> {
+        let mut others = self.map_directories()?.into_iter().filter(|path| *path != self.maps());
+        others.try_for_each(fs::remove_dir_all)
     }
 
     /// Unhooks every interface and frees every map. Returns how many links there were. Anything in
     /// the directory that is not ours stays.
     pub fn remove_all(self) -> io::Result<usize> {
-        let links = fs::read_dir(self.links()).map_or(0, Iterator::count);
-        let directories = [self.links()].into_iter().chain(self.map_directories()?);
+        let links = fs::read_dir(self.links().ingress).map_or(0, Iterator::count);
+        let directories =
+            self.links().all().map(PathBuf::from).into_iter().chain(self.map_directories()?);
         directories.filter(|path| path.exists()).try_for_each(fs::remove_dir_all)?;
         match fs::remove_dir(&self.root) {
             Err(error)

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::entries::Entry;
 use super::pods::Pod;
 use super::services::{Service, Slice};
-use crate::api::{self, Metadata, Name, Object, parse};
+use crate::api::{self, Metadata, Name, NodeStatus, Object, PodSpec, PodStatus, ip_address, parse};
 use crate::cell::Attachment;
 use crate::key::{Key, fingerprint};
 use crate::lookup::Settings;
@@ -79,21 +79,6 @@ impl Resource {
 pub struct Trimmer(pub Settings);
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodSpec {
-    node_name: Option<Name>,
-    host_network: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodStatus {
-    phase: Name,
-    #[serde(rename = "podIPs")]
-    addresses: Vec<core::PodIP>,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default)]
 struct EntrySpec {
     resolution: Name,
@@ -129,15 +114,15 @@ impl Trimmer {
     pub fn pod(&self, key: &Key, json: &str) -> Result<Arc<Pod>, String> {
         let Object { metadata, spec, status } = parse::<Object<PodSpec, PodStatus>>(json)?;
         let status = status.unwrap_or_default();
-        let own = status.addresses.iter().filter(|_| !spec.host_network);
+
         Ok(Arc::new(Pod {
             key: key.clone(),
             workload: workload(&metadata),
             uid: fingerprint(metadata.uid),
             labels: metadata.labels.into(),
             node: spec.node_name,
-            addresses: own.filter_map(|it| address(&it.ip)).collect(),
-            has_terminated: matches!(&*status.phase, "Succeeded" | "Failed"),
+            addresses: status.addresses().filter(|_| !spec.host_network).collect(),
+            has_terminated: status.has_finished(),
             fields: self.0.pod_name_rule.read(Root::Pod, json),
             kept_until: OnceLock::new(),
         }))
@@ -154,7 +139,7 @@ impl Trimmer {
         };
         Ok(Service {
             key: key.clone(),
-            addresses: texts.filter_map(|text| address(&text)).collect(),
+            addresses: texts.filter_map(|text| ip_address(&text)).collect(),
             selector: spec
                 .selector
                 .filter(|it| !it.is_empty())
@@ -185,12 +170,8 @@ impl Trimmer {
     }
 }
 
-fn address(text: &str) -> Option<IpAddr> {
-    text.parse().ok().map(|address: IpAddr| address.to_canonical())
-}
-
 fn network(text: &str) -> Option<IpNet> {
-    address(text).map(IpNet::from).or_else(|| Some(text.parse::<IpNet>().ok()?.trunc()))
+    ip_address(text).map(IpNet::from).or_else(|| Some(text.parse::<IpNet>().ok()?.trunc()))
 }
 
 fn is_host(text: &str) -> bool {
@@ -199,11 +180,8 @@ fn is_host(text: &str) -> bool {
         && hickory_resolver::proto::rr::Name::from_utf8(text).is_ok()
 }
 
-fn node(node: Object<Option<serde::de::IgnoredAny>, core::NodeStatus>) -> Vec<IpAddr> {
-    let all = node.status.and_then(|status| status.addresses).into_iter().flatten();
-    all.filter(|it| matches!(&*it.type_, "InternalIP" | "ExternalIP"))
-        .filter_map(|it| address(&it.address))
-        .collect()
+fn node(node: Object<Option<serde::de::IgnoredAny>, NodeStatus>) -> Vec<IpAddr> {
+    node.status.unwrap_or_default().addresses(&["InternalIP", "ExternalIP"]).collect()
 }
 
 fn slice(key: &Key, slice: EndpointSlice) -> Slice {
@@ -218,7 +196,7 @@ fn slice(key: &Key, slice: EndpointSlice) -> Slice {
         service: key.sibling(&service.unwrap_or_default()),
         ready: ready
             .flat_map(|endpoint| endpoint.addresses)
-            .filter_map(|text| address(&text))
+            .filter_map(|text| ip_address(&text))
             .collect(),
     }
 }

@@ -15,6 +15,7 @@ pub struct AgentSetup<'a> {
     lab: &'a Lab,
     node: Option<&'a Node>,
     command: Command,
+    expects_repairs: bool,
 }
 
 pub struct Agent {
@@ -23,6 +24,22 @@ pub struct Agent {
     pub public: Http,
     /// `/routes` and `/wait`.
     pub admin: Http,
+    expects_repairs: bool,
+}
+
+impl Drop for Agent {
+    /// Audits run twice a second, and would otherwise hide a missed requeue from the scenario.
+    fn drop(&mut self) {
+        let log = self.process.log();
+        let repair = log.lines().find(|line| {
+            line.contains("the audit is making a repair") || line.contains("the audit repaired")
+        });
+        assert!(
+            repair.is_none() || self.expects_repairs || std::thread::panicking(),
+            "{}",
+            repair.unwrap()
+        );
+    }
 }
 
 impl<'a> AgentSetup<'a> {
@@ -36,14 +53,28 @@ impl<'a> AgentSetup<'a> {
             .args(["--metrics-addr", &listen, "--admin-addr", &listen])
             .env("RUST_LOG", "warn,serviceroute=debug,kube_client=off,netlink_packet_route=off")
             .env("SERVICEROUTE_AUDIT_INTERVAL", "500ms")
+            .env("SERVICEROUTE_NRI_SOCKET", lab.path("absent.sock"))
             .env("KUBECONFIG", lab.control_plane.kubeconfig("agent"));
         match node {
-            Some(node) => with_shipped_capabilities(&mut command)
+            Some(node) => command
                 .env("SERVICEROUTE_PIN_DIR", node.pin_dir())
                 .env("SERVICEROUTE_FABRIC_INTERFACE", Node::FABRIC),
             None => command.arg("--dry-run"),
         };
-        Self { lab, node, command }
+        Self { lab, node, command, expects_repairs: false }
+    }
+
+    /// Runs another build.
+    pub fn binary(self, path: &std::path::Path) -> Self {
+        let mut command = Command::new(path);
+        command
+            .args(self.command.get_args())
+            .envs(self.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Self { command, ..self }
+    }
+
+    pub fn expecting_repairs(self) -> Self {
+        Self { expects_repairs: true, ..self }
     }
 
     pub fn flag(mut self, flag: &str) -> Self {
@@ -70,18 +101,21 @@ impl<'a> AgentSetup<'a> {
     pub fn process(mut self) -> Process {
         let log = self.lab.path("agent.log");
         match self.node {
-            Some(node) => node.netns.enter(|| Process::spawn(&mut self.command, log)),
+            Some(node) => node
+                .netns
+                .enter(|| Process::spawn(with_shipped_capabilities(&mut self.command), log)),
             None => Process::spawn(&mut self.command, log),
         }
     }
 
     /// Returns once it listens.
     pub fn spawn(self) -> Agent {
+        let expects_repairs = self.expects_repairs;
         let mut process = self.process();
         let started = process.wait_for_start();
         let [public, admin] =
             ["metrics", "admin"].map(|it| Http::new(started[it].as_str().unwrap()));
-        Agent { process, public, admin }
+        Agent { process, public, admin, expects_repairs }
     }
 
     /// Returns once it is ready.
@@ -125,6 +159,24 @@ impl Agent {
 
     pub fn routes(&self) -> Vec<Value> {
         self.policies().iter().flat_map(|it| it["routes"].as_array().unwrap().clone()).collect()
+    }
+
+    /// The ClusterServiceRoutes' routes in `/routes`.
+    pub fn pod_routes(&self) -> Vec<Value> {
+        let plan = self.admin.json("/routes");
+        let all = plan["clusterServiceRoutes"].as_array().into_iter().flatten();
+        all.flat_map(|it| it["routes"].as_array().unwrap().clone()).collect()
+    }
+
+    /// Waits until a pod has its four routes, each to so many producers.
+    #[track_caller]
+    pub fn wait_for_pod(&self, pod: &crate::Pod, producers: usize) {
+        let is_ready = |it: &&Value| {
+            it["consumer"] == pod.object().key()
+                && it["installed"] == true
+                && it["producers"] == producers
+        };
+        crate::until(|| self.pod_routes(), |routes| routes.iter().filter(is_ready).count() == 4);
     }
 
     /// Waits until exactly this many routes are in the kernel.

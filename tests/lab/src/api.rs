@@ -133,13 +133,26 @@ impl Api {
     }
 
     pub(crate) fn delete_everything(&self) {
-        for kind in KINDS {
-            for stored in self.list(&Object::collection(API_VERSION, kind)) {
-                let object = Object(stored);
+        let others = [
+            (crate::pods::API_VERSION, "ClusterServiceRoute"),
+            ("v1", "Pod"),
+            ("v1", "Service"),
+            ("v1", "Node"),
+            ("v1", "Secret"),
+            ("discovery.k8s.io/v1", "EndpointSlice"),
+            ("coordination.k8s.io/v1", "Lease"),
+        ];
+        for (version, kind) in KINDS.map(|kind| (API_VERSION, kind)).into_iter().chain(others) {
+            for stored in self.list(&Object::collection(version, kind)) {
+                let object = Object(stored).set("/apiVersion", version).set("/kind", kind);
+                // The API server's own.
+                if object.namespace() == "kube-system" || object.key() == "default/kubernetes" {
+                    continue;
+                }
                 if object["metadata"]["finalizers"].is_array() {
                     self.patch(&object, "", json!({"metadata": {"finalizers": null}}));
                 }
-                let _ = self.request("DELETE", &object.path(), None);
+                let _ = self.request("DELETE", &(object.path() + "?gracePeriodSeconds=0"), None);
             }
         }
     }

@@ -33,10 +33,27 @@ pub fn installed(name: &str) -> Option<PathBuf> {
     env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file())
 }
 
-fn cached() -> PathBuf {
+/// containerd 2 and Helm.
+pub fn tools() -> PathBuf {
+    cache().join("tools/bin")
+}
+
+pub fn kernel(series: &str) -> PathBuf {
+    cache().join("kernels").join(series).join("vmlinuz")
+}
+
+/// The last release's binary.
+pub fn release() -> PathBuf {
+    cache().join("release-aa78d29/serviceroute")
+}
+
+fn cache() -> PathBuf {
     let home = || env::home_dir().expect("HOME is not set").join(".cache");
-    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
-    let cache = cache.join("serviceroute-lab");
+    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("serviceroute-lab")
+}
+
+fn cached() -> PathBuf {
+    let cache = cache();
     fs::create_dir_all(&cache).unwrap();
     let lock = File::open(&cache).unwrap();
     lock.lock().unwrap();

@@ -9,13 +9,14 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
-use crate::{Api, Process, Signal, assets, eventually};
+use crate::{Api, Netns, Process, Relay, Signal, assets, eventually};
 
 /// Each account's token is its short name. `agent` and `lookup` are the shipped service accounts.
 const ACCOUNTS: &str = "\
 admin,admin,1,system:masters
 agent,system:serviceaccount:serviceroute-system:serviceroute,2
 lookup,system:serviceaccount:serviceroute-system:serviceroute-lookup,3
+tenant,tenant,4
 ";
 
 /// Only the lookup account is audited, which keeps the log out of the benchmarks' way.
@@ -32,10 +33,37 @@ pub struct ControlPlane {
     directory: PathBuf,
     etcd_url: String,
     server: RefCell<Option<Process>>,
-    etcd: Process,
+    etcd: Option<Process>,
+    _relay: Option<Relay>,
 }
 
 impl ControlPlane {
+    /// The variables with which a lab in an emulated machine, too slow to run one, uses this one.
+    pub fn for_guest(&self) -> [(&'static str, String); 2] {
+        [
+            ("LAB_API_SERVER", self.address.to_string()),
+            ("LAB_API_FOLDER", self.directory.display().to_string()),
+        ]
+    }
+
+    /// `machine` is the network namespace that the sandbox was made from.
+    pub(crate) fn of_host(sandbox: &Sandbox, machine: &Netns) -> Option<Self> {
+        let (server, directory) = (
+            std::env::var("LAB_API_SERVER").ok()?.parse().unwrap(),
+            std::env::var_os("LAB_API_FOLDER")?.into(),
+        );
+        let listener = std::net::TcpListener::bind((sandbox.address, 0)).unwrap();
+        let relay = machine.enter(|| Relay::between(listener, server));
+        Some(Self {
+            address: relay.address,
+            directory,
+            etcd_url: String::new(),
+            server: RefCell::new(None),
+            etcd: None,
+            _relay: Some(relay),
+        })
+    }
+
     pub(crate) fn start(sandbox: &Sandbox) -> Self {
         let directory = sandbox.path("control-plane");
         fs::create_dir(&directory).unwrap();
@@ -53,7 +81,14 @@ impl ControlPlane {
             directory.join("etcd.log"),
         );
         let address = (sandbox.address, secure).into();
-        let this = Self { address, directory, etcd_url, server: RefCell::new(None), etcd };
+        let this = Self {
+            address,
+            directory,
+            etcd_url,
+            server: RefCell::new(None),
+            etcd: Some(etcd),
+            _relay: None,
+        };
         this.restart();
         this
     }
@@ -98,14 +133,14 @@ impl ControlPlane {
     }
 
     pub fn signal_etcd(&self, signal: Signal) {
-        self.etcd.signal(signal);
+        self.etcd.as_ref().unwrap().signal(signal);
     }
 
     pub fn api(&self) -> Api {
         Api::new(self.address)
     }
 
-    /// For `admin`, `agent` or `lookup`.
+    /// For `admin`, `agent`, `lookup`, or `tenant`, who may do nothing.
     pub fn kubeconfig(&self, account: &str) -> PathBuf {
         self.kubeconfig_with(self.address, json!({"token": account}))
     }

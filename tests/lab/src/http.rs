@@ -20,6 +20,17 @@ impl Http {
         read(self.client.get(format!("http://{}{path}", self.address)).call().unwrap())
     }
 
+    pub fn try_get(&self, path: &str) -> Option<(u16, String)> {
+        let request = self.client.get(format!("http://{}{path}", self.address));
+        request
+            .config()
+            .timeout_global(Some(std::time::Duration::from_secs(2)))
+            .build()
+            .call()
+            .ok()
+            .map(read)
+    }
+
     #[track_caller]
     pub fn post(&self, path: &str, body: &str) -> (u16, String) {
         let request = self.client.post(format!("http://{}{path}", self.address));

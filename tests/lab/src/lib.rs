@@ -16,7 +16,10 @@ mod http;
 pub mod model;
 mod netns;
 mod node;
+pub mod nri;
 pub mod objects;
+mod outside;
+pub mod pods;
 mod process;
 mod relay;
 mod sandbox;
@@ -27,7 +30,7 @@ mod traffic;
 mod wire;
 mod workload;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -40,6 +43,8 @@ pub use control_plane::ControlPlane;
 pub use http::{Http, Metrics};
 pub use netns::Netns;
 pub use node::Node;
+pub use outside::Outside;
+pub use pods::Pod;
 pub use process::{Background, Janitor, Process, Signal, process_status, run};
 pub use relay::Relay;
 pub use sandbox::can_isolate;
@@ -60,6 +65,8 @@ pub struct Lab {
     pub control_plane: ControlPlane,
     binary: PathBuf,
     nodes: Cell<u8>,
+    /// They keep pods' network namespaces alive.
+    mounts: RefCell<Vec<PathBuf>>,
     /// Last, so that it outlives everything in it.
     sandbox: Sandbox,
 }
@@ -80,11 +87,24 @@ impl Lab {
     pub fn without_crds(binary: impl Into<PathBuf>) -> Self {
         // Fetching needs the machine's network, which the sandbox shuts out.
         assets::directory();
-        let sandbox = Sandbox::enter();
-        let control_plane = ControlPlane::start(&sandbox);
+        let (machine, sandbox) = (Netns::current(), Sandbox::enter());
+        let control_plane = ControlPlane::of_host(&sandbox, &machine)
+            .unwrap_or_else(|| ControlPlane::start(&sandbox));
         let api = control_plane.api();
         api.apply_all(["agent", "lookup"].into_iter().flat_map(rbac));
-        Self { api, control_plane, binary: binary.into(), nodes: Cell::new(0), sandbox }
+        api.apply_all(
+            ["config/agent/lease.yaml", "config/pods/rbac.yaml"]
+                .iter()
+                .flat_map(|it| objects::read(&repository().join(it))),
+        );
+        Self {
+            api,
+            control_plane,
+            binary: binary.into(),
+            nodes: Cell::new(0),
+            mounts: RefCell::default(),
+            sandbox,
+        }
     }
 
     pub fn install_crds(&self) {
@@ -92,10 +112,13 @@ impl Lab {
         self.api.install(files.iter().flat_map(|file| objects::read(&repository().join(file))));
     }
 
-    /// Deletes every object of the product's kinds, so that the lab can be used again.
+    /// Deletes every object of the kinds that the product reads or writes, so that the lab can be used again.
     pub fn reset(&self) {
         self.api.delete_everything();
         self.nodes.set(0);
+        for file in self.mounts.take() {
+            nix::mount::umount2(&file, nix::mount::MntFlags::MNT_DETACH).unwrap();
+        }
     }
 
     /// A node on the management network and the fabric. Nodes are numbered from 1 in this order.

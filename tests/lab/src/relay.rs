@@ -28,7 +28,11 @@ struct Faults {
 
 impl Relay {
     pub fn to(server: SocketAddr) -> Self {
-        let listener = TcpListener::bind((server.ip(), 0)).unwrap();
+        Self::between(TcpListener::bind((server.ip(), 0)).unwrap(), server)
+    }
+
+    /// It connects from the calling thread's network namespace, wherever the listener is.
+    pub fn between(listener: TcpListener, server: SocketAddr) -> Self {
         listener.set_nonblocking(true).unwrap();
         let (address, faults) = (listener.local_addr().unwrap(), Arc::new(Faults::default()));
         let shared = faults.clone();

@@ -24,6 +24,16 @@ impl Traffic {
         Self::start(move || dns::ask(&socket, WHOAMI, LOST_AFTER))
     }
 
+    /// As a resolver library asks.
+    pub fn from_new_ports(consumer: &Workload, server: SocketAddr) -> Self {
+        let (netns, any) =
+            (consumer.netns.clone(), if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" });
+        Self::start(move || {
+            let socket = netns.enter(|| std::net::UdpSocket::bind(any))?;
+            socket.connect(server).and_then(|()| dns::ask(&socket, WHOAMI, LOST_AFTER))
+        })
+    }
+
     /// Over one connection.
     pub fn tcp(consumer: &Workload, server: SocketAddr) -> Self {
         let mut stream = consumer.connect(server, PATIENCE).unwrap();

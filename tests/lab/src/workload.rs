@@ -65,8 +65,13 @@ impl Workload {
     /// Makes it a producer for a service address, with a link that has finished coming up.
     pub fn accept(&self, service: IpAddr) {
         self.netns.ip(&add_address(&service.to_string(), "lo"));
-        self.node.ip(&as_gateway(&self.interface));
+        self.become_neighbour();
         wait_for_address(&self.netns, &service.to_string());
+    }
+
+    /// Gives the node addresses on its link, from which to look for it.
+    pub fn become_neighbour(&self) {
+        self.node.ip(&as_gateway(&self.interface));
     }
 
     /// Makes its interface a port of a bridge that acts as its gateway, as the `bridge` plugin would.

@@ -98,7 +98,7 @@ impl Generator {
         old.set(field, new.pointer(field))
     }
 
-    fn with_new_uid(&mut self, object: Object) -> Object {
+    pub(super) fn with_new_uid(&mut self, object: Object) -> Object {
         self.uids += 1;
         let object = object.set("/metadata/uid", format!("uid-{}", self.uids));
         object.set("/metadata/generation", 1).set("/status/observedGeneration", 1)
@@ -199,7 +199,7 @@ impl Generator {
         }
     }
 
-    fn selector(&mut self) -> Value {
+    pub(super) fn selector(&mut self) -> Value {
         let one = |operator, values: &[&str]| json!({"matchExpressions": [{"key": "tier", "operator": operator, "values": values}]});
         match self.rng.u8(..13) {
             0 | 1 => json!({}),
@@ -242,7 +242,7 @@ impl Generator {
         if self.chance(8) { report.without("/spec/producers/0/renewTime") } else { report }
     }
 
-    fn name(&mut self, prefix: &str, count: u8) -> String {
+    pub(super) fn name(&mut self, prefix: &str, count: u8) -> String {
         format!("{prefix}{}", self.rng.u8(..count))
     }
 

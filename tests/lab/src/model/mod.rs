@@ -4,6 +4,8 @@
 
 mod generator;
 mod planner;
+mod pod_generator;
+mod pod_planner;
 mod requeue;
 
 use std::collections::BTreeMap;
@@ -11,6 +13,7 @@ use std::{env, panic};
 
 pub use generator::{Generator, INTERFACES, NODES};
 pub use planner::Planner;
+pub use pod_planner::Access;
 pub use requeue::{affected_by_change, affected_by_time};
 
 use crate::objects::Object;

@@ -18,11 +18,11 @@ pub struct Planner<'a> {
 /// Producers, each with whether it drains.
 type Chosen<'a> = Vec<(&'a Object, bool)>;
 
-fn text(value: &Value) -> &str {
+pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn list(value: &Value) -> &[Value] {
+pub(super) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -53,13 +53,13 @@ fn is_ready(attachment: &Object) -> bool {
 }
 
 /// The generator makes only this kind of invalid selector.
-fn is_valid(selector: &Value) -> bool {
+pub(super) fn is_valid(selector: &Value) -> bool {
     let lacks_values =
         |it: &Value| text(&it["operator"]).ends_with("In") && list(&it["values"]).is_empty();
     !list(&selector["matchExpressions"]).iter().any(lacks_values)
 }
 
-fn matches(selector: &Value, attachment: &Object) -> bool {
+pub(super) fn matches(selector: &Value, attachment: &Object) -> bool {
     let labels = &attachment["metadata"]["labels"];
     let mut equalities = selector["matchLabels"].as_object().into_iter().flatten();
     let holds = |expression: &Value| {

@@ -1,0 +1,130 @@
+//! Keeps this agent's Lease, which tells `status` and `wait` how it is doing.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::Client;
+use kube::api::ApiResource;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{info, warn};
+
+use super::state::State;
+use super::{Agent, Settings};
+use crate::api::{Name, Object, parse};
+use crate::lease::{Lease, RENEWAL, Report, Tunnel, policies_digest};
+use crate::source::Workloads;
+use crate::status::Write;
+use crate::watch::Collection;
+
+/// The least time between two writes.
+const GAP: Duration = Duration::from_millis(500);
+/// Troubles that no event announces, such as a pod without a veth, are looked for this often.
+const SURVEY: Duration = Duration::from_secs(2);
+/// A new peer answers, or is found silent, within this time.
+const PEER_CHECK: Duration = Duration::from_secs(3);
+/// The Lease is for people, and must stay small however much is wrong.
+const MOST_LISTED: usize = 64;
+
+pub struct Keeper {
+    agent: Agent,
+    client: Client,
+    namespace: String,
+    workloads: Vec<Workloads>,
+    admin_port: u16,
+    node_uid: Option<Name>,
+    written: Option<Report>,
+}
+
+impl Keeper {
+    pub fn new(agent: Agent, client: Client, settings: &Settings, admin_port: u16) -> Self {
+        let (namespace, workloads) = (settings.namespace.clone(), settings.workloads.clone());
+        Self { agent, client, namespace, workloads, admin_port, node_uid: None, written: None }
+    }
+
+    pub async fn keep(&mut self) {
+        self.agent.started().await;
+        let (mut renewal, mut failures) = (Instant::now(), 0);
+        loop {
+            let stale = self.agent.until(|state, _| state.lease_is_stale.then_some(()).ok_or(None));
+            let is_stale = timeout(SURVEY.min(renewal - Instant::now()), stale).await.is_ok();
+            let is_due = is_stale || Instant::now() >= renewal;
+            if is_due {
+                // Otherwise `wait` could report success over a path that is about to be found dead.
+                let _ = timeout(
+                    PEER_CHECK,
+                    self.agent.until(|state, _| state.has_judged_peers().then_some(()).ok_or(None)),
+                )
+                .await;
+            }
+            let report = self.agent.update(|state, _| {
+                state.lease_is_stale &= !is_due;
+                self.report(state)
+            });
+            if !is_due && self.written.as_ref().is_some_and(|it| it.troubles == report.troubles) {
+                continue;
+            }
+            let result = self.write(report, true).await;
+            match (&result, failures) {
+                (Err(cause), 0) => warn!(
+                    ?cause,
+                    "cannot write this agent's Lease, so `status` and `wait` will not see it"
+                ),
+                (Ok(()), 1..) => info!("writing this agent's Lease again"),
+                _ => {}
+            }
+            failures = if result.is_ok() { 0 } else { failures + 1 };
+            renewal = Instant::now() + if result.is_ok() { RENEWAL } else { Duration::ZERO };
+            sleep(crate::clock::backoff(failures, GAP, RENEWAL)).await;
+        }
+    }
+
+    /// Says that the agent has stopped, so that nobody has to wait for the Lease to run out.
+    pub async fn release(&mut self) {
+        if let Some(report) = self.written.take() {
+            let _ = timeout(Duration::from_secs(1), self.write(report, false)).await;
+        }
+    }
+
+    fn report(&self, state: &State) -> Report {
+        let controller = &state.controller;
+        Report {
+            version: env!("CARGO_PKG_VERSION").into(),
+            workloads: self.workloads.clone(),
+            admin_port: self.admin_port,
+            routes: format!("{:016x}", controller.routes_stamp()),
+            policies: policies_digest(controller.held_policies()),
+            revoked: controller.revoked_policies().cloned().collect(),
+            nri: state.has_runtime,
+            tunnel: state.has_key.map(|has_key| Tunnel {
+                has_key,
+                unreachable: controller.silent_nodes().into_iter().take(MOST_LISTED).collect(),
+            }),
+            troubles: controller.troubles().into_iter().take(MOST_LISTED).collect(),
+        }
+    }
+
+    async fn write(&mut self, report: Report, is_running: bool) -> Result<(), String> {
+        let node = self.agent.read(|state| state.controller.node().to_owned());
+        if self.written.is_none() && is_running {
+            self.node_uid = self.read_node_uid(&node).await;
+        }
+        let lease = Lease { node, is_running, renewed: Timestamp::now(), report };
+        let (path, body) = lease.encode(&self.namespace, self.node_uid.as_deref());
+        let result = Write::apply(&path, body).send(&self.client).await;
+        self.agent.read(|state| {
+            state.outbox.count("lease", if result.is_ok() { "success" } else { "error" })
+        });
+        self.written = result.is_ok().then_some(lease.report);
+        result.map(drop).map_err(|failure| failure.to_string())
+    }
+
+    /// With its Node as its owner, the Lease goes when the node does.
+    async fn read_node_uid(&self, node: &str) -> Option<Name> {
+        let json = Collection::new(ApiResource::erase::<Node>(&()))
+            .get(&self.client, node)
+            .await
+            .ok()??;
+        parse::<Object>(&json).ok().map(|node| node.metadata.uid)
+    }
+}

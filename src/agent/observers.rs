@@ -1,0 +1,100 @@
+//! Passes the kernel's events to whoever listens. No listener can slow the agent, or make it grow.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+
+use crate::controller::Controller;
+use crate::dataplane::Sighting;
+use crate::event::{Event, Filter, Line, Verdict};
+use crate::route::Target;
+
+const MAX_LISTENERS: usize = 16;
+/// How many lines wait for each.
+const BACKLOG: usize = 1024;
+
+#[derive(Default)]
+pub struct Observers {
+    listeners: Vec<Listener>,
+    /// Whether the kernel has been told to report.
+    pub is_live: bool,
+}
+
+struct Listener {
+    filter: Filter,
+    lines: mpsc::Sender<Arc<Line>>,
+    lost: u64,
+}
+
+impl Observers {
+    pub fn is_empty(&self) -> bool {
+        self.listeners.is_empty()
+    }
+
+    pub fn listen(&mut self, filter: Filter) -> Result<mpsc::Receiver<Arc<Line>>, String> {
+        self.listeners.retain(|listener| !listener.lines.is_closed());
+        if self.listeners.len() >= MAX_LISTENERS {
+            return Err(format!("this agent already has its limit of {MAX_LISTENERS} listeners"));
+        }
+        let (lines, receiver) = mpsc::channel(BACKLOG);
+        self.listeners.push(Listener { filter, lines, lost: 0 });
+        Ok(receiver)
+    }
+
+    /// `lost` is how many more did not fit in the kernel's buffer.
+    pub fn publish(
+        &mut self,
+        sightings: Vec<Sighting>,
+        lost: u32,
+        controller: &Controller,
+        time: Timestamp,
+    ) {
+        self.listeners.retain(|listener| !listener.lines.is_closed());
+        for listener in &mut self.listeners {
+            listener.lost += u64::from(lost);
+            if listener.lost > 0
+                && listener.lines.try_send(Line::Lost { time, lost: listener.lost }.into()).is_ok()
+            {
+                listener.lost = 0;
+            }
+        }
+        for sighting in sightings {
+            let (event, is_of_pods) = name(&sighting, controller);
+            let admitting: Vec<_> = self
+                .listeners
+                .iter_mut()
+                .filter(|it| it.filter.admits(&event, is_of_pods))
+                .collect();
+            let line = Arc::new(Line::Event(event.into()));
+            for listener in admitting {
+                listener.lost += u64::from(listener.lines.try_send(line.clone()).is_err());
+            }
+        }
+    }
+}
+
+/// The event, and whether its workloads are pods.
+fn name(sighting: &Sighting, controller: &Controller) -> (Event, bool) {
+    let &Sighting { time, dropped_as, consumer, producer, protocol, source, destination } =
+        sighting;
+    let target = match protocol {
+        Some(protocol) => Target { address: destination.ip(), protocol, port: destination.port() },
+        None => Target::any_port(destination.ip()),
+    };
+    let (route, remote) =
+        consumer.and_then(|id| controller.attribute(id, target, producer)).unzip();
+    let [consumer, local] = [consumer, producer].map(|id| controller.workload_name(id?));
+    let event = Event {
+        time,
+        verdict: if dropped_as.is_some() { Verdict::Dropped } else { Verdict::Opened },
+        reason: dropped_as.map(String::from),
+        route: route.map(|key| key.to_string()),
+        consumer: consumer.map(|(key, _)| key.to_string()),
+        producer: local.map(|(key, _)| key).or(remote.flatten().as_ref()).map(ToString::to_string),
+        protocol,
+        source,
+        destination,
+    };
+    (event, consumer.or(local).is_some_and(|(_, is_pod)| is_pod))
+}

@@ -1,0 +1,128 @@
+//! Follows the container runtime's sandboxes, and holds each new one until it has its routes.
+
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::Agent;
+use super::state::Gate;
+use crate::controller::Sandbox;
+use crate::nri::{Call, Error, Pending, Plugin};
+use crate::server::{durations, register};
+
+const LONGEST_HOLD: Duration = Duration::from_millis(500);
+const RECONNECT: Duration = Duration::from_millis(100);
+/// How long the runtime may take over each step up to its list of sandboxes.
+const GREETING: Duration = Duration::from_secs(5);
+
+struct Metrics {
+    connected: Gauge,
+    malformed: Counter,
+    holds: Histogram,
+}
+
+impl Metrics {
+    fn new(registry: &mut Registry) -> Self {
+        let (ours, holds) = (registry.sub_registry_with_prefix("serviceroute"), durations());
+        ours.register(
+            "pod_start_held_seconds",
+            "Time that a new pod waited for its routes",
+            holds.clone(),
+        );
+        Self {
+            connected: register(
+                ours,
+                "nri_connected",
+                "1 while new pods are held until they have their routes",
+            ),
+            malformed: register(
+                ours,
+                "nri_malformed_frames",
+                "Frames from the runtime that could not be read",
+            ),
+            holds,
+        }
+    }
+}
+
+pub fn follow(agent: Agent, socket: PathBuf) -> impl Future<Output = ()> {
+    let metrics = agent.update(|state, _| {
+        state.gates.insert(Gate::Runtime);
+        Metrics::new(&mut state.registry)
+    });
+    async move {
+        loop {
+            let Err(error) = serve(&agent, &socket, &metrics).await;
+            metrics.connected.set(0);
+            metrics.malformed.inc_by(matches!(error, Error::Malformed(_)).into());
+            if agent.read(|state| state.has_runtime != Some(false)) {
+                warn!(
+                    socket = %socket.display(),
+                    cause = ?error.to_string(),
+                    "without NRI, a new pod's first packets may come before its routes; retrying"
+                );
+                set_sandboxes(&agent, None);
+            }
+            sleep(RECONNECT).await;
+        }
+    }
+}
+
+async fn serve(agent: &Agent, socket: &Path, metrics: &Metrics) -> Result<Infallible, Error> {
+    let (mut plugin, mut listed) = (Plugin::register(socket).await?, Vec::new());
+    loop {
+        let Pending { call, reply } = match metrics.connected.get() {
+            0 => timeout(GREETING, plugin.next()).await.map_err(std::io::Error::from)??,
+            _ => plugin.next().await?,
+        };
+        match call {
+            Ok(Call::Run(sandbox)) => {
+                metrics.holds.observe(hold(agent, sandbox).await.as_secs_f64())
+            }
+            Ok(Call::Stop { pod, id }) => {
+                agent.update(|state, _| state.controller.stop_sandbox(pod, &id))
+            }
+            Ok(Call::Synchronize { sandboxes, has_more }) => {
+                // The runtime lists stopped sandboxes too.
+                listed.extend(sandboxes.into_iter().filter(|it| it.namespace_file.exists()));
+                if !has_more {
+                    info!(sandboxes = listed.len(), "connected to the runtime through NRI");
+                    metrics.connected.set(1);
+                    set_sandboxes(agent, Some(std::mem::take(&mut listed)));
+                }
+            }
+            Ok(Call::Configure | Call::Other) => {}
+            Err(error) => {
+                warn!(%error, "cannot read a call from the runtime");
+                metrics.malformed.inc();
+            }
+        }
+        plugin.answer(reply).await?;
+    }
+}
+
+fn set_sandboxes(agent: &Agent, all: Option<Vec<Sandbox>>) {
+    agent.update(|state, _| {
+        (state.has_runtime, state.lease_is_stale) = (Some(all.is_some()), true);
+        state.controller.set_sandboxes(all);
+        state.gates.remove(&Gate::Runtime);
+    });
+}
+
+async fn hold(agent: &Agent, sandbox: Sandbox) -> Duration {
+    let (started, pod, key) = (Instant::now(), sandbox.pod(), sandbox.key.clone());
+    agent.update(|state, _| state.controller.run_sandbox(sandbox));
+    let ready =
+        agent.until(|state, _| state.controller.is_pod_ready(pod).then_some(()).ok_or(None));
+    if timeout(LONGEST_HOLD.saturating_sub(started.elapsed()), ready).await.is_err() {
+        warn!(pod = %key, "a pod starts before the agent knows its routes");
+    }
+    started.elapsed()
+}

@@ -1,0 +1,119 @@
+//! `serviceroute explain pod/NAME`
+
+use std::net::IpAddr;
+
+use anyhow::Context;
+use itertools::Itertools;
+use jiff::Timestamp;
+
+use super::Exit;
+use super::output::{BAD, DOUBTFUL, GOOD, HEADING, PLAIN, Table, cut_short, print_tables, spread};
+use crate::api::Locality;
+use crate::pods::{Cell, Pod};
+use crate::{Key, PodRoute, ProducerState};
+
+pub fn run(cell: &Cell, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyhow::Result<Exit> {
+    let pod = cell
+        .pod(key)
+        .with_context(|| format!("there is no Pod {key}; `kubectl get pods -A` lists them"))?;
+    let mut routes = Table::new(&["ROUTE FROM", "DIALS", "SERVICE", "PRODUCERS"]);
+    let mut misses = Table::new(&["NO ROUTE FROM", "DIALS", "CHECK", "WHY"]);
+    let mut services = Vec::new();
+    for trace in cell.trace(pod, now) {
+        let addresses = trace.target.map_or(trace.route.addresses.clone(), |it| vec![it.address]);
+        if to.is_some_and(|to| !addresses.contains(&to)) {
+            continue;
+        }
+        let dials = trace.target.map_or(addresses.iter().join(", "), |it| it.to_string());
+        match trace.outcome {
+            Ok((all, local)) => {
+                routes.row(GOOD, [&trace.route.key, &dials, &trace.service, &spread(all, local)])
+            }
+            Err(miss) => misses.row(BAD, [&trace.route.key, &dials, &miss.check, &miss.why]),
+        }
+        services.extend(trace.target.map(|_| trace.service));
+    }
+    let mut summary = Table::new(&[]);
+    summary.row(HEADING, [&describe(pod)]);
+    if routes.is_empty() && misses.is_empty() {
+        let purpose = to.map(|address| format!(" for {address}")).unwrap_or_default();
+        summary.row(BAD, [&format!("There is no ClusterServiceRoute{purpose}.")]);
+    }
+    let answer = if routes.is_empty() { Exit::No } else { Exit::Yes };
+    print_tables(
+        &[summary, routes, misses, unused(cell, &services), reached_by(cell, pod, now)],
+        "",
+    )
+    .map(|()| answer)
+}
+
+fn describe(pod: &Pod) -> String {
+    match (pod.exempt, &*pod.node) {
+        (Some(exempt), _) => format!("{} gets no routes: {exempt}", pod.key),
+        (None, "") => format!("{} has no node yet", pod.key),
+        (None, node) if pod.addresses.is_empty() => {
+            format!("{} is on node {node}, with no address yet", pod.key)
+        }
+        (None, node) => {
+            format!("{} is on node {node}, at {}", pod.key, pod.addresses.iter().join(" and "))
+        }
+    }
+}
+
+/// The entries of these Services that take no new flows.
+fn unused(cell: &Cell, services: &[Key]) -> Table {
+    let entries = services.iter().unique().flat_map(|service| cell.producers(service));
+    let lines = entries.filter_map(|it| {
+        let why = match it.state {
+            ProducerState::Ready => return None,
+            ProducerState::Terminating => {
+                "is terminating, and is used only if no ready pod is in reach"
+            }
+            ProducerState::NotReady => "is not ready",
+            ProducerState::NotAPodOfTheNamespace => {
+                "is not a scheduled Pod of the Service's namespace, and is never used"
+            }
+            ProducerState::OnTheHostsNetwork => "is on the host's network, and is never used",
+        };
+        Some(format!(
+            "Service {}: {} {why}",
+            it.service,
+            format!("{} {}", it.pod, it.address).trim()
+        ))
+    });
+    let mut table = Table::new(&[]);
+    cut_short(lines.collect()).for_each(|line| table.row(DOUBTFUL, [&line]));
+    table
+}
+
+/// Who may reach the pod as a producer.
+fn reached_by(cell: &Cell, pod: &Pod, now: Timestamp) -> Table {
+    let mut table = Table::new(&["REACHED THROUGH", "SERVICE", "STATE", "BY"]);
+    for plan in cell.document(now) {
+        let is_local_only = cell
+            .route(&Key::new("", &plan.route))
+            .is_some_and(|it| it.locality == Locality::SameNode);
+        let own = plan.producers.iter().filter(|it| it.service.sibling(&it.pod) == pod.key);
+        for entry in own.unique_by(|it| &it.service) {
+            let may_reach = |it: &&PodRoute| {
+                it.service == entry.service
+                    && entry.state <= ProducerState::NotReady
+                    && (!is_local_only || it.node == pod.node)
+            };
+            let consumers = plan
+                .routes
+                .iter()
+                .filter(may_reach)
+                .map(|it| it.consumer.to_string())
+                .dedup()
+                .collect_vec();
+            let consumers = if consumers.is_empty() {
+                "nobody".into()
+            } else {
+                cut_short(consumers).join(", ")
+            };
+            table.row(PLAIN, [&plan.route, &entry.service, &entry.state, &consumers]);
+        }
+    }
+    table
+}

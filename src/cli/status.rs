@@ -1,0 +1,180 @@
+//! `serviceroute status`
+
+use std::collections::BTreeMap;
+
+use anyhow::Context;
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Exit;
+use super::options::{AgentNamespace, Cluster, Fabric};
+use super::output::{
+    BAD, DOUBTFUL, Format, GOOD, PLAIN, Table, cut_short, print_json, print_tables,
+};
+use crate::Plan;
+use crate::clock::Shift;
+use crate::lease::{self, Lease, Report, Tunnel};
+use crate::source::Kind;
+use crate::watch::Failure;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The form of the output
+    #[arg(short, long, default_value = "table", value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    agents: AgentNamespace,
+    #[command(flatten)]
+    fabric: Fabric,
+}
+
+#[derive(Default, Serialize)]
+struct Status {
+    healthy: bool,
+    nodes: Vec<Node>,
+    problems: Vec<String>,
+    /// They leave the cluster healthy.
+    warnings: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Node {
+    node: String,
+    running: bool,
+    version: Option<String>,
+    last_contact: Option<Timestamp>,
+    nri: Option<bool>,
+    tunnel: Option<Tunnel>,
+}
+
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
+    let (client, namespace) = (cluster.connect().await?, &args.agents.agent_namespace);
+    let leases = lease::list(&client, namespace).await;
+    let leases =
+        leases.with_context(|| format!("cannot read the agents' Leases in {namespace}"))?;
+    let (mut nodes, mut status) = (BTreeMap::new(), Status::default());
+    match Kind::NODE
+        .collection()
+        .list(&client, |head, _| drop(nodes.insert(head.key().name().to_owned(), None)))
+        .await
+    {
+        Err(Failure::Forbidden(_)) => status
+            .warnings
+            .push("this account may not list Nodes, so one without an agent goes unseen".into()),
+        listed => drop(listed.context("cannot list Node")?),
+    }
+    if leases.is_empty() {
+        status.problems.push(format!("no agent has a Lease in {namespace}; is one installed there? --agent-namespace names another"));
+    }
+    nodes.extend(leases.into_iter().map(|lease| (lease.node.clone(), Some(lease))));
+    let mut snapshot = args.fabric.snapshot();
+    snapshot.add_cluster(&client, &[]).await?;
+
+    let now = Timestamp::now();
+    nodes.into_iter().for_each(|(node, lease)| status.add_node(node, lease, now));
+    status.add_plan(&snapshot.plan(now));
+    status.healthy = status.problems.is_empty();
+    match args.output {
+        Format::Json => print_json(&status),
+        Format::Table => print_tables(&status.tables(now), ""),
+    }?;
+    Ok(if status.healthy { Exit::Yes } else { Exit::No })
+}
+
+impl Status {
+    fn add_node(&mut self, node: String, lease: Option<Lease>, now: Timestamp) {
+        let absence = lease.as_ref().map_or(Some("it has no agent"), |lease| lease.absence(now));
+        let problems = match (absence, &lease) {
+            (None, Some(lease)) => faults(&lease.report),
+            _ => absence
+                .map(|it| format!("{it}, so nothing new is routed there and nothing is withdrawn"))
+                .into_iter()
+                .collect(),
+        };
+        self.problems.extend(problems.iter().map(|problem| format!("node {node}: {problem}")));
+        let Some(Lease { renewed, report: Report { version, nri, tunnel, .. }, .. }) = lease else {
+            return self.nodes.push(Node { node, ..Node::default() });
+        };
+        if nri == Some(false) && absence.is_none() {
+            self.warnings.push(format!(
+                "node {node}: without NRI, a new pod's first packets may come before its routes"
+            ));
+        }
+        let (version, last_contact) = (Some(version), Some(renewed));
+        self.nodes.push(Node {
+            node,
+            running: absence.is_none(),
+            version,
+            last_contact,
+            nri,
+            tunnel,
+        });
+    }
+
+    fn add_plan(&mut self, plan: &Plan) {
+        self.problems.extend(super::plan::faults(plan));
+        let idle = plan
+            .cluster_service_routes
+            .iter()
+            .filter(|it| it.accepted && it.routes.is_empty() && it.unserved.is_empty());
+        self.warnings.extend(idle.map(|it| {
+            format!("route {} serves no pod; `serviceroute explain pod/NAME` says why", it.route)
+        }));
+    }
+
+    fn tables(&self, now: Timestamp) -> [Table; 2] {
+        let mut nodes = Table::new(&["NODE", "AGENT", "VERSION", "LAST CONTACT", "NRI", "TUNNEL"]);
+        for it in &self.nodes {
+            let age = |time| {
+                humantime::format_duration(std::time::Duration::from_secs(
+                    now.remaining(time).as_secs(),
+                ))
+            };
+            let tunnel = it.tunnel.as_ref().map(|tunnel| match tunnel.unreachable.len() {
+                _ if !tunnel.has_key => "no key".into(),
+                0 => "ok".into(),
+                count => format!("{count} unreachable"),
+            });
+            let cells = [
+                Some(it.node.clone()),
+                Some(if it.running { "running" } else { "absent" }.into()),
+                it.version.clone(),
+                it.last_contact.map(|time| format!("{} ago", age(time))),
+                it.nri.filter(|_| it.running).map(|is_connected| {
+                    if is_connected { "connected" } else { "not connected" }.into()
+                }),
+                tunnel.filter(|_| it.running),
+            ];
+            nodes.row_of(
+                if it.running { PLAIN } else { BAD },
+                cells.map(|cell| cell.unwrap_or("-".into())),
+            );
+        }
+        let mut lines = Table::new(&[]);
+        cut_short(self.problems.clone()).for_each(|it| lines.row(BAD, [&format!("problem: {it}")]));
+        cut_short(self.warnings.clone())
+            .for_each(|it| lines.row(DOUBTFUL, [&format!("warning: {it}")]));
+        if self.healthy {
+            lines.row(GOOD, [&"Nothing is wrong."]);
+        }
+        [nodes, lines]
+    }
+}
+
+fn faults(report: &Report) -> Vec<String> {
+    let tunnel = report.tunnel.as_ref().and_then(|tunnel| match &tunnel.unreachable[..] {
+        _ if !tunnel.has_key => Some("the tunnel has no key; the agent's log says why".into()),
+        [] => None,
+        nodes => Some(format!(
+            "no answer through the tunnel from {}; is its UDP port open between the nodes?",
+            cut_short(nodes.iter().map(ToString::to_string).collect()).join(", ")
+        )),
+    });
+    let troubles = report
+        .troubles
+        .iter()
+        .map(|it| format!("{} routes of {} carry nothing: {}", it.count, it.route, it.why));
+    tunnel.into_iter().chain(troubles).collect()
+}

@@ -1,0 +1,156 @@
+//! `serviceroute wait`
+
+mod policy;
+mod route;
+mod watched;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use tokio::time::Instant;
+
+use super::Exit;
+use super::options::{AgentNamespace, Cluster, Fabric, duration, namespace, qualify, strip_kind};
+use super::output::{BAD, DOUBTFUL, GOOD, PLAIN, Table, cut_short, print_tables};
+use crate::Key;
+use crate::key::is_subdomain;
+use crate::source::Kind;
+use watched::Watched;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A ClusterServiceRoute, or a ServiceRoutePolicy that has a consumerVPCRef
+    #[arg(value_name = "csvcroute/NAME|NAMESPACE/POLICY")]
+    subject: String,
+    /// What to wait for
+    #[arg(long = "for", default_value = "installed", value_name = "STATE")]
+    goal: Goal,
+    /// Exit 1 if it selects nothing, instead of warning
+    #[arg(long)]
+    require_routes: bool,
+    /// How long to wait
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = duration)]
+    timeout: Duration,
+    /// The namespace of a bare policy name
+    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    fabric: Fabric,
+    #[command(flatten)]
+    agents: AgentNamespace,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Goal {
+    /// Every node that needs it has it, and it carries traffic
+    Installed,
+    /// It is deleted, and every node has withdrawn it
+    Delete,
+}
+
+enum Progress {
+    Done {
+        nodes: usize,
+        selects_nothing: bool,
+    },
+    /// Waiting cannot help.
+    Refused(Vec<String>),
+    Waiting(Vec<String>),
+}
+
+/// The states of the whole cluster since the subject became as it is. An agent that reports any of
+/// them has the subject right, even while other objects keep changing.
+#[derive(Default)]
+struct History {
+    version: Option<u64>,
+    stamps: HashSet<String>,
+}
+
+impl History {
+    fn note(&mut self, version: Option<u64>, stamp: String) {
+        if std::mem::replace(&mut self.version, version) != version {
+            self.stamps.clear();
+        }
+        self.stamps.insert(stamp);
+    }
+}
+
+pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
+    let client = cluster.connect().await?;
+    let key = match strip_kind(&args.subject, &["csvcroute", "clusterserviceroute"]) {
+        Some(name) => {
+            ensure!(
+                is_subdomain(name),
+                "{name:?}: expected a name in lower-case letters, digits, '-' and '.'"
+            );
+            Key::new("", name)
+        }
+        None => {
+            qualify(&args.subject, args.namespace.as_deref().unwrap_or(client.default_namespace()))?
+        }
+    };
+    let (mut cluster, mut history) = (Watched::start(client, &key, &args), History::default());
+    let deadline = Instant::now() + args.timeout;
+    // Even a timeout of zero gets its one look at the cluster.
+    let first_look = deadline.max(Instant::now() + Duration::from_secs(10));
+    let progress = loop {
+        cluster.follow().await;
+        if let Err(cause) = cluster.readiness() {
+            if Instant::now() >= first_look {
+                bail!("cannot read the cluster: {cause}");
+            }
+            continue;
+        }
+        let progress = match (Kind::granting(&key), args.goal) {
+            (Kind::ROUTE, goal) => route::check(&cluster, &key, goal, &mut history),
+            (_, Goal::Installed) => policy::check_installed(&cluster, &key),
+            (_, Goal::Delete) => policy::check_withdrawn(&cluster, &key, &mut history),
+        }?;
+        if !matches!(progress, Progress::Waiting(_)) || Instant::now() >= deadline {
+            break progress;
+        }
+    };
+    report(&key, &args, progress)
+}
+
+impl Progress {
+    fn of(missing: Vec<String>, nodes: usize, selects_nothing: bool) -> Self {
+        if missing.is_empty() {
+            Self::Done { nodes, selects_nothing }
+        } else {
+            Self::Waiting(missing)
+        }
+    }
+}
+
+fn report(key: &Key, args: &Args, progress: Progress) -> anyhow::Result<Exit> {
+    let (answer, style, headline, details) = match progress {
+        Progress::Done { nodes, .. } if args.goal == Goal::Delete => {
+            (Exit::Yes, GOOD, format!("{key} is withdrawn on every node ({nodes})"), Vec::new())
+        }
+        Progress::Done { selects_nothing: true, .. } => {
+            let text = format!(
+                "{key} selects nothing, so it gives no routes; `serviceroute explain` on a workload says why"
+            );
+            match args.require_routes {
+                true => (Exit::No, BAD, text, Vec::new()),
+                false => (Exit::Yes, DOUBTFUL, format!("warning: {text}"), Vec::new()),
+            }
+        }
+        Progress::Done { nodes, .. } => (
+            Exit::Yes,
+            GOOD,
+            format!("{key} is installed on every node that needs it ({nodes})"),
+            Vec::new(),
+        ),
+        Progress::Refused(causes) => {
+            (Exit::No, BAD, format!("{key} does not serve all its consumers:"), causes)
+        }
+        Progress::Waiting(nodes) => (Exit::No, BAD, format!("timed out waiting for {key}:"), nodes),
+    };
+    let mut lines = Table::new(&[]);
+    lines.row(style, [&headline]);
+    cut_short(details).for_each(|detail| lines.row(PLAIN, [&format!("  {detail}")]));
+    print_tables(&[lines], "").map(|()| answer)
+}

@@ -1,0 +1,104 @@
+//! How far a ServiceRoutePolicy has got.
+
+use anyhow::{Context, bail};
+use itertools::Itertools;
+use jiff::Timestamp;
+
+use super::{History, Progress, Watched};
+use crate::Key;
+use crate::api::Acknowledgment;
+use crate::cell::Policy;
+use crate::lease::{Lease, policies_digest};
+use crate::plan::{Planner, digest};
+
+pub fn check_installed(cluster: &Watched, key: &Key) -> anyhow::Result<Progress> {
+    let (cell, now) = (&cluster.cells.platform, Timestamp::now());
+    let policy = cell.policies().get(key).with_context(|| {
+        format!("there is no ServiceRoutePolicy {key}; `kubectl get svcroute -A` lists them")
+    })?;
+    let outcome = Planner::new(cell, now).outcome(policy);
+    if !outcome.verdict.is_accepted() {
+        return Ok(Progress::Refused(vec![format!(
+            "{}: {}",
+            outcome.verdict.reason, outcome.verdict.message
+        )]));
+    }
+    if !outcome.unserved.is_empty() {
+        let describe = |it: &crate::Unserved| {
+            format!("{0} is unserved: {1}; try `serviceroute explain {0}`", it.consumer, it.reason)
+        };
+        return Ok(Progress::Refused(outcome.unserved.iter().map(describe).collect()));
+    }
+    if policy.vpc.is_none() {
+        bail!(
+            "{key} has no consumerVPCRef, so nodes do not acknowledge it; run `serviceroute routes` on a node instead"
+        );
+    }
+    // An agent need not have a Lease, nor this account the right to read it.
+    let agents = cluster.agents().inspect_err(warn_once).unwrap_or_default();
+    let by_node = outcome.routes.iter().into_group_map_by(|route| &*route.path.node);
+    let missing = by_node.iter().sorted_by_key(|(node, _)| *node).filter_map(|(&node, routes)| {
+        if let Some(absence) = agents.get(node).and_then(|lease| lease.absence(now)) {
+            return Some(format!("{node}: {absence}"));
+        }
+        let entry = cluster.acknowledgments.iter().find(|entry| entry.node_name == node);
+        Some(format!("{node} {}", fault(entry, policy, &digest(routes.iter().copied()), now)?))
+    });
+    Ok(Progress::of(missing.collect(), by_node.len(), by_node.is_empty()))
+}
+
+fn warn_once(error: &anyhow::Error) {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| tracing::warn!(cause = ?error.to_string(), "a stopped agent's acknowledgment will still count"));
+}
+
+fn fault(
+    entry: Option<&Acknowledgment>,
+    policy: &Policy,
+    digest: &str,
+    now: Timestamp,
+) -> Option<&'static str> {
+    match entry {
+        None => Some("has not acknowledged it; is the agent running there?"),
+        Some(it) if it.valid_until.0 <= now => {
+            Some("let its acknowledgment expire; is the agent running there?")
+        }
+        Some(it) if it.policy_uid != policy.uid || it.observed_generation != policy.generation => {
+            Some("has acknowledged an earlier version")
+        }
+        Some(it) if it.input_digest != digest => {
+            Some("has acknowledged other routes than the plan gives it")
+        }
+        Some(it) if !it.ready => {
+            Some("has not installed all its routes; `serviceroute routes` there says why")
+        }
+        Some(_) => None,
+    }
+}
+
+pub fn check_withdrawn(
+    cluster: &Watched,
+    key: &Key,
+    history: &mut History,
+) -> anyhow::Result<Progress> {
+    let (policies, agents) = (cluster.cells.platform.policies(), cluster.agents()?);
+    if policies.get(key).is_some() {
+        *history = History::default();
+        return Ok(Progress::Waiting(vec!["it has not been deleted".into()]));
+    }
+    history.note(None, policies_digest(policies.iter().map(|policy| &policy.key)));
+    // A Lease from before the policy was even created would have the right digest too.
+    let has_withdrawn = |Lease { node, report, .. }: &Lease| {
+        report.revoked.contains(key)
+            || cluster.renewed.contains(node) && history.stamps.contains(&report.policies)
+    };
+    let missing = agents.iter().filter_map(|(node, lease)| {
+        let fault = lease.absence(Timestamp::now());
+        Some(format!(
+            "{node}: {}",
+            fault.or((!has_withdrawn(lease)).then_some("it has not confirmed the withdrawal"))?
+        ))
+    });
+    let nobody = agents.is_empty().then(|| cluster.explain_no_agents());
+    Ok(Progress::of(missing.chain(nobody).collect(), agents.len(), false))
+}

@@ -1,0 +1,56 @@
+/* Finds the route of a tuple, and the guards on addresses. */
+#pragma once
+
+#include "trip.h"
+
+static __always_inline bool same_route_key(const volatile struct route_key *a,
+                                           const struct route_key *b) {
+    return a->origin == b->origin && a->port == b->port && a->protocol == b->protocol &&
+           same_address((const struct address *)&a->address, &b->address);
+}
+
+/* This node trusts the one that sent a request through the tunnel, and so needs no route for it. */
+static __always_inline bool assume_route(struct trip *trip) {
+    trip->route = (struct route){
+        .consumer = trip->tunnel_account,
+        .deadline = ~0ull,
+        .producer = trip->tunnel_producer,
+        .service = trip->flow.dialled.service,
+    };
+    return true;
+}
+
+/* Loads the route of trip->flow.dialled.
+ *
+ * The kernel may hand a replaced entry's memory to another while it is being read. So the route is
+ * copied, and the copy counts only if the entry still has its key afterwards. */
+__noinline int load_route(void) {
+    RESUME_TRIP(false);
+    const struct tuple *dialled = &trip->flow.dialled;
+    if (dialled->hop & TUNNEL_CONSUMER_HOP)
+        return assume_route(trip);
+    struct route_key key = {
+        .origin = dialled->hop,
+        .address = dialled->service,
+        .port = dialled->service_port,
+        .protocol = dialled->protocol,
+    };
+    for (int attempt = 0; attempt < 2; attempt++) {
+        struct route *route = bpf_map_lookup_elem(&routes, &key);
+        if (!route)
+            break;
+        trip->route = *route;
+        barrier();
+        if (same_route_key(&route->key, &key)) {
+            trip->route_id = trip->route.id;
+            trip->consumer = trip->route.consumer;
+            return true;
+        }
+    }
+    return false;
+}
+
+static __always_inline bool is_guarded(__u64 hop, const struct address *address, __u64 role) {
+    struct guard guard = {.hop = hop, .address = *address, .role = role};
+    return bpf_map_lookup_elem(&guards, &guard);
+}

@@ -1,0 +1,66 @@
+//! A dataplane that holds nothing.
+
+use std::net::IpAddr;
+
+use super::{Counts, Dataplane, Device, LinkEvent, NotInstalled, Usage, Via};
+use crate::route::{Binding, Grant, Member, NodeId, Route, RouteId, SetId, WorkloadId};
+
+pub struct DryRun;
+
+impl Dataplane for DryRun {
+    fn bind(&mut self, _: WorkloadId, _: Option<Binding>) -> Result<(), NotInstalled> {
+        Ok(())
+    }
+
+    fn set_members(&mut self, _: SetId, _: &[Member]) -> Result<(), NotInstalled> {
+        Ok(())
+    }
+
+    fn set_node(&mut self, _: NodeId, _: Option<IpAddr>) -> Result<(), NotInstalled> {
+        Ok(())
+    }
+
+    fn install(&mut self, _: &RouteId, _: &Route) -> Result<(), NotInstalled> {
+        Err(NotInstalled::DryRun)
+    }
+
+    fn remove(&mut self, _: &RouteId) -> Result<(), NotInstalled> {
+        Ok(())
+    }
+
+    fn admits(&self, _: Grant) -> bool {
+        false
+    }
+
+    fn verify(&mut self, _: &RouteId) -> bool {
+        true
+    }
+
+    fn apply_link_event(&mut self, _: LinkEvent) -> Vec<Via> {
+        Vec::new()
+    }
+
+    fn take_over(&mut self) -> Vec<Via> {
+        Vec::new()
+    }
+
+    fn sweep(&mut self) -> usize {
+        0
+    }
+
+    fn tidy(&mut self) -> bool {
+        false
+    }
+
+    fn device(&self, _: WorkloadId) -> Option<Device> {
+        None
+    }
+
+    fn counts(&self, _: &RouteId) -> Option<Counts> {
+        None
+    }
+
+    fn usage(&self) -> Usage {
+        Usage::default()
+    }
+}

@@ -1,0 +1,254 @@
+//! Which device is each workload's.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use super::guards::Guards;
+use super::interfaces::Interfaces;
+use super::layout::{GUARD_SOURCE, Guard, Workload};
+use super::maps::{Table, failure};
+use super::veths::{Inside, Veths};
+use crate::api::Name;
+use crate::dataplane::{Device, Link, LinkEvent, NotInstalled, Via};
+use crate::index::{Edit, Index};
+use crate::route::{Binding, Place, WorkloadId};
+
+pub struct Bindings {
+    pub interfaces: Interfaces,
+    table: Table<u64, Workload>,
+    veths: Veths,
+    bound: HashMap<WorkloadId, Bound>,
+    by_interface: Index<Name, WorkloadId>,
+    /// By ifindex.
+    pods: HashMap<u32, WorkloadId>,
+    /// Pods that lost their veth to one that the runtime vouched for.
+    displaced: Vec<WorkloadId>,
+}
+
+struct Bound {
+    binding: Binding,
+    /// The interface that is kept hooked for it.
+    interface: Option<Name>,
+    /// The ifindex that a pod has, or last had.
+    veth: u32,
+    /// Requests come to it, so its other end is worth knowing. Any pod may get them from the tunnel.
+    is_producer: bool,
+    entry: Result<Workload, NotInstalled>,
+    sources: Vec<Guard>,
+}
+
+impl Bound {
+    fn is_pod(&self) -> bool {
+        matches!(self.binding.place, Place::Sandbox(_) | Place::Unreported)
+    }
+
+    fn ids(&self, own: WorkloadId) -> impl Iterator<Item = u64> + use<> {
+        [own].into_iter().chain(self.binding.alias).map(|id| id.0)
+    }
+}
+
+impl Bindings {
+    pub fn new(table: Table<u64, Workload>, interfaces: Interfaces) -> std::io::Result<Self> {
+        let (bound, by_interface, pods, displaced) = Default::default();
+        Ok(Self { interfaces, table, veths: Veths::open()?, bound, by_interface, pods, displaced })
+    }
+
+    /// The ID of the workload's interface.
+    pub fn hop(&self, workload: WorkloadId) -> Result<u64, NotInstalled> {
+        let bound = self.bound.get(&workload).ok_or(NotInstalled::NoSandbox)?;
+        bound.entry.as_ref().map(|entry| entry.interface.into()).map_err(Clone::clone)
+    }
+
+    pub fn device(&self, workload: WorkloadId) -> Option<Device> {
+        self.interfaces.device(self.bound.get(&workload)?.interface.as_ref()?)
+    }
+
+    pub fn checks_source(&self, workload: WorkloadId) -> bool {
+        self.bound.get(&workload).is_some_and(|bound| bound.binding.checks_source)
+    }
+
+    pub fn bind(
+        &mut self,
+        id: WorkloadId,
+        binding: Option<Binding>,
+        guards: &mut Guards,
+    ) -> Result<(), NotInstalled> {
+        let Some(binding) = binding else { return self.unbind(id, guards) };
+        match self.bound.get_mut(&id) {
+            Some(old) if old.binding == binding && old.entry.is_ok() => return Ok(()),
+            Some(old) => {
+                if let Some(alias) = old.binding.alias.filter(|&it| Some(it) != binding.alias) {
+                    self.table.delete(&alias.0)?;
+                }
+                old.binding = binding;
+            }
+            None => {
+                let (entry, sources) = (Err(NotInstalled::Pending), Vec::new());
+                let is_producer = matches!(binding.place, Place::Sandbox(_) | Place::Unreported);
+                let new = Bound { binding, interface: None, veth: 0, is_producer, entry, sources };
+                self.bound.insert(id, new);
+            }
+        }
+        self.resolve(id, guards)
+    }
+
+    fn unbind(&mut self, id: WorkloadId, guards: &mut Guards) -> Result<(), NotInstalled> {
+        let Some(mut bound) = self.bound.remove(&id) else { return Ok(()) };
+        self.keep_hooked(id, &mut bound, None);
+        self.pods.retain(|_, pod| *pod != id);
+        guards.release(&bound.sources);
+        bound.ids(id).try_for_each(|id| self.table.delete(&id))
+    }
+
+    /// Readies a workload for requests. It also tries again if binding it had failed.
+    pub fn make_producer(&mut self, id: WorkloadId, guards: &mut Guards) {
+        if let Some(bound) = self.bound.get_mut(&id)
+            && (!std::mem::replace(&mut bound.is_producer, true)
+                || bound.entry.as_ref().is_err_and(NotInstalled::is_failure))
+        {
+            let _ = self.resolve(id, guards);
+        }
+    }
+
+    pub fn apply(&mut self, event: LinkEvent, guards: &mut Guards) -> Vec<Via> {
+        let changed = self.interfaces.apply(event);
+        self.follow(changed, guards)
+    }
+
+    /// Finds the devices of the workloads on these interfaces again.
+    pub fn follow(&mut self, mut changed: Vec<Via>, guards: &mut Guards) -> Vec<Via> {
+        let mut workloads = std::mem::take(&mut self.displaced);
+        for via in &changed {
+            if let Via::Interface(name) = via {
+                workloads.extend(self.by_interface.get(name));
+            }
+        }
+        for id in workloads {
+            let _ = self.resolve(id, guards);
+            changed.extend(self.bound.get(&id).filter(|it| it.is_pod()).map(|_| Via::Pod(id)));
+        }
+        changed
+    }
+
+    /// Makes the map hold exactly what was written, and returns how many entries differed.
+    pub fn repair(&mut self) -> usize {
+        let entries = self.bound.iter().flat_map(|(&id, bound)| {
+            let entry = bound.entry.as_ref().ok();
+            bound.ids(id).filter_map(move |id| Some((id, Workload { id, ..*entry? })))
+        });
+        self.table.restore(&entries.collect())
+    }
+
+    fn resolve(&mut self, id: WorkloadId, guards: &mut Guards) -> Result<(), NotInstalled> {
+        let Some(mut bound) = self.bound.remove(&id) else { return Ok(()) };
+        let old_sources = std::mem::take(&mut bound.sources);
+        bound.entry = self.enter(id, &mut bound, guards);
+        guards.release(&old_sources);
+        if bound.entry.is_err() {
+            // The audit deletes what this cannot.
+            bound.ids(id).for_each(|id| drop(self.table.delete(&id)));
+        }
+        let result = bound.entry.clone().map(drop);
+        self.bound.insert(id, bound);
+        result
+    }
+
+    fn enter(
+        &mut self,
+        id: WorkloadId,
+        bound: &mut Bound,
+        guards: &mut Guards,
+    ) -> Result<Workload, NotInstalled> {
+        let name = match &bound.binding.place {
+            Place::Interface(name) | Place::Contested(name) => Ok(name.clone()),
+            Place::Sandbox(_) | Place::Unreported => self.find_veth(id, bound, guards),
+        };
+        self.keep_hooked(id, bound, name.clone().ok());
+        let (name, binding) = (name?, &bound.binding);
+        if matches!(binding.place, Place::Contested(_)) {
+            return Err(NotInstalled::SharedInterface(name));
+        }
+        let (link, interface) = self.interfaces.serve(&name, id, bound.is_producer)?;
+        let inside = match link.peer.filter(|_| bound.is_producer) {
+            Some(peer) => {
+                self.veths.inside(peer).map_err(|it| failure("read a veth's peer", it))?
+            }
+            None => Inside::default(),
+        };
+        // A runtime that gives no addresses still speaks before the pod could change any.
+        let addresses = match binding.place {
+            Place::Sandbox(_) if binding.addresses.is_empty() => &inside.addresses[..],
+            _ => &binding.addresses,
+        };
+        if binding.checks_source {
+            let hop = interface.into();
+            let source =
+                |&address: &IpAddr| Guard { hop, address: address.into(), role: GUARD_SOURCE };
+            let sources: Vec<_> = addresses.iter().map(source).collect();
+            guards.hold(&sources)?;
+            bound.sources = sources;
+        }
+        let next_hops =
+            [IpAddr::is_ipv6, IpAddr::is_ipv4].map(|is| addresses.iter().copied().find(is));
+        let entry = Workload {
+            id: id.0,
+            interface,
+            namespace: link.peer.map_or(0, |peer| peer.namespace as u32),
+            sid: binding.sid.map(Into::into).unwrap_or_default(),
+            next_hops: next_hops.map(|hop| hop.map(Into::into).unwrap_or_default()),
+            mac: inside.mac,
+            is_direct: next_hops
+                .map(|hop| hop.is_some_and(|it| inside.addresses.contains(&it)).into()),
+        };
+        bound.ids(id).try_for_each(|id| self.table.set(&id, &Workload { id, ..entry }))?;
+        Ok(entry)
+    }
+
+    fn keep_hooked(&mut self, id: WorkloadId, bound: &mut Bound, name: Option<Name>) {
+        let old = std::mem::replace(&mut bound.interface, name.clone());
+        for (edit, name) in [(Edit::Remove, old), (Edit::Add, name)] {
+            let Some(name) = name else { continue };
+            self.by_interface.edit(edit, &name, &id);
+            self.interfaces.set_named(&name, self.by_interface.get(&name).next().is_some());
+        }
+    }
+
+    fn find_veth(
+        &mut self,
+        id: WorkloadId,
+        bound: &mut Bound,
+        guards: &mut Guards,
+    ) -> Result<Name, NotInstalled> {
+        let was_bound =
+            self.pods.get(&bound.veth) == Some(&id) && self.pods.remove(&bound.veth).is_some();
+        let reported = match &bound.binding.place {
+            Place::Sandbox(path) => self.veths.of_sandbox(path, &bound.binding.addresses)?,
+            _ => None,
+        };
+        // A pod keeps its veth whatever addresses it or its neighbours take later.
+        let earlier = self.table.get(&id.0).and_then(|it| self.interfaces.with_id(it.interface));
+        let earlier = earlier.filter(|link| was_bound || !self.pods.contains_key(&link.index));
+        let link: Link = match (reported, earlier) {
+            (Some(link), _) => link,
+            (None, Some(link)) => link.clone(),
+            (None, None) => {
+                // A recreated sandbox's veth is newer than the one that was lost.
+                let is_free =
+                    |link: &&Link| link.index > bound.veth && !self.pods.contains_key(&link.index);
+                self.veths
+                    .leading_to(&bound.binding.addresses, self.interfaces.links().filter(is_free))?
+            }
+        };
+        bound.veth = link.index;
+        let name = link.name.clone();
+        // Its event may still be on the way.
+        self.interfaces.apply(LinkEvent::Changed(link));
+        if let Some(other) = self.pods.insert(bound.veth, id)
+            && self.bound.get(&other).is_some_and(|it| it.binding.place == Place::Unreported)
+        {
+            let _ = self.resolve(other, guards);
+            self.displaced.push(other);
+        }
+        Ok(name)
+    }
+}

@@ -1,0 +1,80 @@
+//! The flows that open and the packets that drop, for as long as someone listens.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use aya::maps::{Array, DevMapHash, Map, MapData, RingBuf};
+use jiff::{SignedDuration, Timestamp};
+use strum::IntoEnumIterator;
+
+use super::encode::{TCP, UDP};
+use super::layout::{Event, Interface, Outcome, Ring};
+use super::maps::{Loaded, Table};
+use super::switches::Switches;
+use crate::api::Protocol;
+use crate::clock::Shift;
+use crate::dataplane::{NotInstalled, Sighting};
+use crate::route::WorkloadId;
+
+pub struct Events {
+    buffer: RingBuf<MapData>,
+    ring: Array<MapData, Ring>,
+    devices: DevMapHash<MapData>,
+    interfaces: Table<u32, Interface>,
+    switches: Switches,
+    /// The kernel's count when it was last looked at.
+    lost: u32,
+}
+
+impl Events {
+    pub(super) fn open(loaded: &mut Loaded, maps: &Path) -> anyhow::Result<Self> {
+        let pinned = |name| MapData::from_pin(maps.join(name));
+        Ok(Self {
+            buffer: loaded.take("events")?,
+            ring: Map::Array(pinned("ring")?).try_into()?,
+            devices: Map::DevMapHash(pinned("devices")?).try_into()?,
+            interfaces: Table::from_pin(maps, "interfaces")?,
+            switches: Switches::open(maps)?,
+            lost: 0,
+        })
+    }
+
+    /// Forgets whatever came before.
+    pub fn set_observed(&mut self, is_observed: bool) -> Result<(), NotInstalled> {
+        while self.buffer.next().is_some() {}
+        self.take_lost();
+        self.switches.change(|settings| settings.is_observed = is_observed.into())
+    }
+
+    /// How many did not fit in the buffer since the last call.
+    pub fn take_lost(&mut self) -> u32 {
+        let total = self.ring.get(&0, 0).map_or(self.lost, |ring| ring.lost_events);
+        total.wrapping_sub(std::mem::replace(&mut self.lost, total))
+    }
+
+    pub fn take(&mut self) -> Option<Sighting> {
+        let event: Event = bytemuck::try_pod_read_unaligned(&self.buffer.next()?).ok()?;
+        let outcome = Outcome::iter().nth(event.outcome as usize)?;
+        let age = SignedDuration::from_nanos(super::boot_time().saturating_sub(event.time) as i64);
+        let tuple = event.tuple;
+        let id = |id| (id != 0).then_some(WorkloadId(id));
+        Some(Sighting {
+            time: Timestamp::now().minus(age),
+            dropped_as: (outcome != Outcome::Request).then(|| outcome.into()),
+            consumer: id(event.consumer).or_else(|| id(self.workload_at(tuple.hop)?)),
+            producer: id(event.producer),
+            protocol: match tuple.protocol {
+                TCP => Some(Protocol::Tcp),
+                UDP => Some(Protocol::Udp),
+                _ => None,
+            },
+            source: SocketAddr::new(tuple.client.into(), u16::from_be(tuple.client_port)),
+            destination: SocketAddr::new(tuple.service.into(), u16::from_be(tuple.service_port)),
+        })
+    }
+
+    fn workload_at(&self, hop: u64) -> Option<u64> {
+        let device = self.devices.get(hop.try_into().ok()?, 0).ok()?;
+        Some(self.interfaces.get(&device.if_index)?.workload)
+    }
+}

@@ -1,0 +1,148 @@
+//! Finds a pod's veth, and looks at its other end, without entering the pod's namespace.
+
+use std::fs::File;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use rtnetlink::packet_core::NLM_F_DUMP;
+use rtnetlink::packet_route::RouteNetlinkMessage as Message;
+use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage, AddressScope};
+use rtnetlink::packet_route::link::LinkAttribute;
+use rtnetlink::packet_route::nsid::{NsidAttribute, NsidMessage};
+
+use super::maps::failure;
+use super::netlink::{Netlink, link};
+use crate::dataplane::{Link, NotInstalled, Peer};
+
+pub struct Veths(Netlink);
+
+/// A veth's other end.
+#[derive(Default)]
+pub struct Inside {
+    pub mac: [u8; 6],
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Veths {
+    pub fn open() -> io::Result<Self> {
+        Netlink::open().map(Self)
+    }
+
+    pub fn inside(&self, peer: Peer) -> io::Result<Inside> {
+        let attributes = self.0.link(peer.index, Some(peer.namespace))?.into_iter();
+        let mac =
+            attributes.flat_map(|link| link.attributes).find_map(|attribute| match attribute {
+                LinkAttribute::Address(mac) => mac.try_into().ok(),
+                _ => None,
+            });
+        Ok(Inside { mac: mac.unwrap_or_default(), addresses: self.addresses_of(peer)? })
+    }
+
+    /// `None` if the namespace's file is not there to look at.
+    pub fn of_sandbox(
+        &self,
+        path: &Path,
+        addresses: &[IpAddr],
+    ) -> Result<Option<Link>, NotInstalled> {
+        let look = |file| self.in_namespace(&file, addresses);
+        match File::open(path).and_then(look) {
+            Ok(link) => link.map(Some).ok_or(NotInstalled::NoVeth),
+            // Without mount propagation the file is there, but is no namespace.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::InvalidInput
+                ) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(failure(&format!("look into {}", path.display()), error)),
+        }
+    }
+
+    fn in_namespace(&self, file: &File, wanted: &[IpAddr]) -> io::Result<Option<Link>> {
+        let mut question = NsidMessage::default();
+        question.attributes.push(NsidAttribute::Fd(file.as_raw_fd() as u32));
+        let answers = self.0.ask(Message::GetNsId(question), 0)?.into_iter();
+        let attributes = answers.flat_map(|answer| match answer {
+            Message::NewNsId(answer) => answer.attributes,
+            _ => Vec::new(),
+        });
+        let mut ids = attributes
+            .filter_map(|it| if let NsidAttribute::Id(id) = it { Some(id) } else { None });
+        // A namespace gets an ID when a link of this one first leads to it.
+        let Some(namespace) = ids.find(|&id| id >= 0) else { return Ok(None) };
+
+        for (index, address) in self.addresses(namespace)? {
+            let inner = self.0.link(index, Some(namespace))?.as_ref().map(link);
+            if (wanted.is_empty() || wanted.contains(&address))
+                && let Some(outer) = inner.and_then(|inner| inner.peer)
+                && let Some(outer) = self.0.link(outer.index, None)?.as_ref().map(link)
+                && outer.peer == Some(Peer { namespace, index })
+            {
+                return Ok(Some(outer));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The candidate whose other end has all of these addresses. A pod can take another's address,
+    /// but cannot change which link the node routes it to.
+    pub fn leading_to<'a>(
+        &self,
+        addresses: &[IpAddr],
+        candidates: impl Iterator<Item = &'a Link>,
+    ) -> Result<Link, NotInstalled> {
+        let failed = |error| failure("look for a pod's veth", error);
+        let first = *addresses.first().ok_or(NotInstalled::NoSandbox)?;
+        let routed = self.0.route_to(first, None).map_err(failed)?;
+        let mut found = Vec::new();
+        for link in candidates {
+            let Some(peer) = link.peer else { continue };
+            let held = self.addresses_of(peer).map_err(failed)?;
+            if addresses.iter().all(|address| held.contains(address)) {
+                found.push(link);
+            }
+        }
+        let routed = routed.map(|index| self.0.link(index, None)).transpose().map_err(failed)?;
+        if let Some(routed) = routed.flatten().as_ref().map(link).filter(|it| it.peer.is_some())
+            && found.iter().any(|link| link.index == routed.index)
+        {
+            return Ok(routed);
+        }
+        match found[..] {
+            [only] => Ok(only.clone()),
+            [] => Err(NotInstalled::NoVeth),
+            _ => Err(NotInstalled::SeveralVeths),
+        }
+    }
+
+    fn addresses_of(&self, peer: Peer) -> io::Result<Vec<IpAddr>> {
+        let all = self.addresses(peer.namespace)?.into_iter();
+        Ok(all.filter(|&(index, _)| index == peer.index).map(|(_, address)| address).collect())
+    }
+
+    /// A namespace's global addresses, each after its link's index. One that is gone has none.
+    fn addresses(&self, namespace: i32) -> io::Result<Vec<(u32, IpAddr)>> {
+        let mut question = AddressMessage::default();
+        question.attributes.push(AddressAttribute::TargetNetNsId(namespace));
+        let answers = match self.0.ask(Message::GetAddress(question), NLM_F_DUMP) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Vec::new(),
+            answers => answers?,
+        };
+        let own = |answer: Message| {
+            let Message::NewAddress(answer) = answer else { return None };
+            // On a point-to-point link, `Address` is the far end's and `Local` follows it.
+            let address = answer.attributes.iter().filter_map(|attribute| match attribute {
+                AddressAttribute::Local(address) => Some((true, *address)),
+                AddressAttribute::Address(address) => Some((false, *address)),
+                _ => None,
+            });
+            let is_global = answer.header.scope == AddressScope::Universe;
+            Some((answer.header.index, address.max().filter(|_| is_global)?.1))
+        };
+        Ok(answers.into_iter().filter_map(own).collect())
+    }
+}

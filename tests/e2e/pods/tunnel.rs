@@ -1,0 +1,110 @@
+//! The tunnel's token, its Secret and its device.
+
+use std::net::UdpSocket;
+
+use lab::objects::Object;
+use lab::{Family::V4, Lab, Traffic, Wire, until, until_eq};
+use serde_json::json;
+
+use crate::harness::{BINARY, scenarios};
+use crate::site::{Site, Source};
+
+scenarios! {
+    [Root] =>
+        rotating_the_secret_loses_no_packet,
+        agents_may_read_no_other_secret,
+        cleanup_removes_the_device;
+    [Root, Program("ethtool")] => a_packet_with_any_bit_of_its_token_wrong_reaches_nobody;
+}
+
+/// Where a tunnel packet's VXLAN header starts, over IPv4.
+const VXLAN: usize = 14 + 20 + 8;
+
+fn secret() -> Object {
+    Object::new("v1", "Secret", "serviceroute-system/serviceroute-tunnel")
+}
+
+/// The VXLAN header and all after it, of the next request that the second node sends.
+fn capture_request(wire: &Wire) -> Vec<u8> {
+    wire.capture(|frame| {
+        frame.len() > VXLAN + 50
+            && frame[36..38] == 8479u16.to_be_bytes()
+            && frame[VXLAN + 6] & 3 == 0
+    })
+    .split_off(VXLAN)
+}
+
+fn rotating_the_secret_loses_no_packet() {
+    let lab = &Lab::start(BINARY);
+    let mut site = Site::new(lab, Source::Pods);
+    site.start(&[]);
+    let (_producer, web) = (site.producer(0, "resolver"), site.consumer(1, "web"));
+    site.settle();
+    let traffic = [Traffic::from_new_ports(&web, V4.frontend()), Traffic::tcp(&web, V4.frontend())];
+    let tag = || capture_request(&Wire::open(&site.nodes[1].netns, "eth0"))[4..7].to_vec();
+    for rotate in [
+        &(|| {
+            lab.api.patch(
+                &secret(),
+                "",
+                json!({"stringData": {"key": "another secret of enough length"}}),
+            )
+        }) as &dyn Fn(),
+        &|| lab.api.delete(&secret()),
+    ] {
+        let old = tag();
+        rotate();
+        until(tag, |new| *new != old);
+    }
+    lab.api.patch(&secret(), "", json!({"stringData": {"key": "short"}}));
+    until(|| site.agents[0].process.log(), |log| log.contains("at least 16 bytes"));
+    traffic.into_iter().for_each(Traffic::assert_none_lost);
+    assert_eq!(site.packets("bad_token"), 0.0);
+}
+
+fn a_packet_with_any_bit_of_its_token_wrong_reaches_nobody(lab: &Lab) {
+    let mut site = Site::new(lab, Source::Pods);
+    site.start(&[]);
+    let (mut producer, web) = (site.producer(0, "resolver"), site.consumer(1, "web"));
+    site.settle();
+    producer.servers.clear();
+    let server = producer.bind(producer.backend(V4));
+    web.disable_offloads();
+    let wire = Wire::open(&site.nodes[1].netns, "eth0");
+    web.udp(0, V4.frontend()).send(&[0; 64]).unwrap();
+    let genuine = capture_request(&wire);
+    server.recv(&mut [0; 64]).unwrap();
+
+    // As a pod that is masqueraded as its node would send it.
+    let socket = site.nodes[1].netns.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
+    let send = |packet: &[u8]| socket.send_to(packet, (site.nodes[0].address, 8479)).unwrap();
+    let (tag, mask) = (4 * 8..4 * 8 + 22, 8 * 8..16 * 8);
+    for bit in tag.chain(mask) {
+        let mut forged = genuine.clone();
+        forged[bit / 8] ^= 0x80 >> (bit % 8);
+        send(&forged);
+    }
+    until_eq(|| site.packets("bad_token") + site.packets("no_interface"), 22.0 + 64.0);
+    send(&genuine);
+    server.recv(&mut [0; 64]).unwrap();
+    server.set_nonblocking(true).unwrap();
+    assert!(server.recv(&mut [0; 64]).is_err());
+}
+
+fn agents_may_read_no_other_secret(lab: &Lab) {
+    let other = lab.api.apply(&Object::new("v1", "Secret", "serviceroute-system/other"));
+    for path in [&other.path(), "/api/v1/namespaces/serviceroute-system/secrets"] {
+        assert_eq!(lab.api.as_account("agent").request("GET", path, None).unwrap_err().code, 403);
+    }
+}
+
+fn cleanup_removes_the_device(lab: &Lab) {
+    let node = lab.pod_node("node-a");
+    let links = || node.netns.run("ip -brief link").lines().count();
+    let untouched = links();
+    drop(lab.pod_agent(&node).start());
+    assert_eq!(links(), untouched + 1);
+    node.netns
+        .enter(|| lab::run(lab.serviceroute().args(["cleanup", "--pin-dir"]).arg(node.pin_dir())));
+    assert_eq!(links(), untouched);
+}

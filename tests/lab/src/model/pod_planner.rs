@@ -1,0 +1,212 @@
+//! The rules of ClusterServiceRoutes, written down as directly as they can be.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::Planner;
+use super::planner::{is_deleting, list, matches, text, time};
+use crate::objects::Object;
+
+/// What one pod gets when it dials one address, protocol and port.
+#[derive(Debug, PartialEq)]
+pub struct Access {
+    /// Each as `ADDRESS PORT NODE`.
+    pub takers: BTreeSet<String>,
+    /// Those that may keep their flows.
+    pub keepers: BTreeSet<String>,
+    pub valid_until: Value,
+}
+
+/// One route's bid for one protocol and port, or with `null` for the whole address.
+struct Bid<'a> {
+    route: &'a Object,
+    dials: Value,
+    /// The Service's port that it leads to.
+    port: Option<&'a Value>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn pods_on(self, node: &str) -> impl Iterator<Item = &'a Object> {
+        let runs = |pod: &Object| {
+            pod["spec"]["hostNetwork"] != true && pod["status"]["phase"] == "Running"
+        };
+        let placed = self.world.all("Pod").filter(move |pod| pod["spec"]["nodeName"] == node);
+        placed.filter(move |pod| runs(pod) && !list(&pod["status"]["podIPs"]).is_empty())
+    }
+
+    pub fn service_routes(self) -> impl Iterator<Item = &'a Object> {
+        self.world.all("ClusterServiceRoute").filter(|route| !is_deleting(route))
+    }
+
+    pub fn routes_selecting(self, pod: &Object) -> Vec<&'a Object> {
+        let Some(namespace) = self.world.get("Namespace", "", pod.namespace()) else {
+            return Vec::new();
+        };
+        let selects = |route: &&Object| {
+            let from = &route["spec"]["from"];
+            matches(&from["namespaceSelector"], namespace) && matches(&from["podSelector"], pod)
+        };
+        self.service_routes().filter(selects).collect()
+    }
+
+    /// The namespace and the name.
+    pub fn service_name(self, route: &Object, pod: &Object) -> [String; 2] {
+        let service = &route["spec"]["to"]["service"];
+        [service["namespace"].as_str().unwrap_or(pod.namespace()), text(&service["name"])]
+            .map(String::from)
+    }
+
+    pub fn has_expired(self, route: &Object) -> bool {
+        time(&route["spec"]["validUntil"]).is_some_and(|end| end <= self.now)
+    }
+
+    pub fn route_reason(self, route: &Object) -> &'static str {
+        let to = &route["spec"]["to"]["service"];
+        match self.world.get("Service", text(&to["namespace"]), text(&to["name"])) {
+            _ if self.has_expired(route) => "Expired",
+            _ if to["sameNamespace"] == true => "Accepted",
+            None => "ServiceNotFound",
+            Some(service) if bids(route, Some(service)).iter().any(|bid| bid.port.is_none()) => {
+                "PortNotFound"
+            }
+            Some(_) => "Accepted",
+        }
+    }
+
+    /// The addresses at which the pod's packets must never reach the node's routing table.
+    pub fn guarded(self, pod: &Object) -> BTreeSet<&'a str> {
+        let has_family = |address: &&str| {
+            list(&pod["status"]["podIPs"])
+                .iter()
+                .any(|it| text(&it["ip"]).contains(':') == address.contains(':'))
+        };
+        let routes = self.routes_selecting(pod).into_iter();
+        routes
+            .flat_map(|route| list(&route["spec"]["addresses"]))
+            .map(text)
+            .filter(has_family)
+            .collect()
+    }
+
+    /// By `[address, protocol, port]`.
+    pub fn access(self, pod: &Object) -> BTreeMap<String, Access> {
+        let mut all = BTreeMap::new();
+        for address in self.guarded(pod) {
+            let mut routes = self.routes_selecting(pod);
+            routes.retain(|route| {
+                !self.has_expired(route)
+                    && list(&route["spec"]["addresses"]).contains(&address.into())
+            });
+            let service = |route| {
+                let [namespace, name] = self.service_name(route, pod);
+                self.world.get("Service", &namespace, &name)
+            };
+            let offers: Vec<Bid<'_>> =
+                routes.iter().flat_map(|route| bids(route, service(route))).collect();
+            for dials in offers.iter().map(|bid| &bid.dials).filter(|it| !it.is_null()) {
+                let priority = |bid: &Bid<'_>| bid.route["spec"]["priority"].as_i64().unwrap_or(0);
+                let best = offers
+                    .iter()
+                    .filter(|bid| bid.dials == *dials || bid.dials.is_null())
+                    .map(priority)
+                    .max();
+                let winners: Vec<_> = offers
+                    .iter()
+                    .filter(|bid| bid.dials == *dials && Some(priority(bid)) == best)
+                    .collect();
+                let destination = |bid: &Bid<'a>| {
+                    (self.service_name(bid.route, pod), bid.port, locality(bid.route))
+                };
+                let Some(&first) = winners.first() else { continue };
+                let Some(port) = first
+                    .port
+                    .filter(|_| winners.iter().all(|it| destination(it) == destination(first)))
+                else {
+                    continue;
+                };
+                let ends = winners.iter().map(|bid| &bid.route["spec"]["validUntil"]);
+                let valid_until = ends
+                    .max_by_key(|end| time(end).unwrap_or(jiff::Timestamp::MAX))
+                    .unwrap()
+                    .clone();
+                let (takers, keepers) = self.backends(first.route, pod, address, port);
+                let key = json!([address, text(&dials[0]).to_lowercase(), dials[1]]);
+                all.insert(key.to_string(), Access { takers, keepers, valid_until });
+            }
+        }
+        all
+    }
+
+    fn backends(
+        self,
+        route: &Object,
+        pod: &Object,
+        address: &str,
+        port: &Value,
+    ) -> (BTreeSet<String>, BTreeSet<String>) {
+        let [namespace, name] = self.service_name(route, pod);
+        // Each pod's best entry: how good it is, and how it is written.
+        let mut entries: BTreeMap<&str, (u8, String)> = BTreeMap::new();
+        for slice in self.world.all("EndpointSlice") {
+            let is_its = slice.namespace() == namespace
+                && slice["metadata"]["labels"]["kubernetes.io/service-name"] == *name;
+            let target = list(&slice["ports"])
+                .iter()
+                .find(|it| it["name"] == port["name"] && it["protocol"] == port["protocol"]);
+            let Some(target) = target.filter(|_| is_its) else { continue };
+            for entry in list(&slice["endpoints"]) {
+                let (own, node, conditions) =
+                    (text(&entry["addresses"][0]), text(&entry["nodeName"]), &entry["conditions"]);
+                let is_remote = pod["spec"]["nodeName"] != node;
+                let is_nodes = self
+                    .world
+                    .get("Node", "", node)
+                    .is_some_and(|it| it["status"]["addresses"][0]["address"] == own);
+                if entry["targetRef"]["namespace"] != *namespace
+                    || is_nodes
+                    || own.contains(':') != address.contains(':')
+                    || is_remote && locality(route) == "SameNode"
+                {
+                    continue;
+                }
+                let farther = u8::from(is_remote && locality(route) == "PreferSameNode");
+                let merit = match (conditions["ready"] == true, conditions["serving"] == true) {
+                    (true, _) => farther,
+                    (_, true) => 10 + farther,
+                    _ => u8::MAX,
+                };
+                let new = (merit, format!("{own} {} {node}", target["port"]));
+                entries
+                    .entry(text(&entry["targetRef"]["uid"]))
+                    .and_modify(|old| *old = new.clone().min(old.clone()))
+                    .or_insert(new);
+            }
+        }
+        let best = entries.values().map(|it| it.0).min().filter(|&it| it < u8::MAX);
+        let takers =
+            entries.values().filter(|it| Some(it.0) == best).map(|it| it.1.clone()).collect();
+        (takers, entries.into_values().map(|it| it.1).collect())
+    }
+}
+
+fn locality(route: &Object) -> &str {
+    route["spec"]["to"]["locality"].as_str().unwrap_or("PreferSameNode")
+}
+
+fn bids<'a>(route: &'a Object, service: Option<&'a Object>) -> Vec<Bid<'a>> {
+    let offered = service.map_or(&[][..], |it| list(&it["spec"]["ports"]));
+    let bid =
+        |rule: &Value, port| Bid { route, dials: json!([rule["protocol"], rule["port"]]), port };
+    let find = |rule: &Value| {
+        let wanted = rule.get("servicePort").unwrap_or(&rule["port"]);
+        offered.iter().find(|it| {
+            it["protocol"] == rule["protocol"] && [&it["name"], &it["port"]].contains(&wanted)
+        })
+    };
+    match list(&route["spec"]["ports"]) {
+        [] if offered.is_empty() => vec![Bid { route, dials: Value::Null, port: None }],
+        [] => offered.iter().map(|port| bid(port, Some(port))).collect(),
+        rules => rules.iter().map(|rule| bid(rule, find(rule))).collect(),
+    }
+}
