@@ -87,8 +87,8 @@ normalise() {
     kubectl kustomize "$work"
 }
 
-# same FOLDERS OMITTED [HELM_ARGUMENT...]: compares the folders' objects with the chart's, except those
-# whose names match OMITTED. Those are CRDs that only the folders have, or RBAC that only the chart has.
+# same FOLDERS OMITTED [HELM_ARGUMENT...]: compares the folders' objects with the chart's, except the
+# CRDs whose names match OMITTED, which only the folders have.
 same() {
     local folder
     for folder in $1; do
@@ -101,7 +101,6 @@ same() {
         "$(without "kind: CustomResourceDefinition, name: '$2'")"
     render "${@:3}" >"$work/input.yaml"
     normalise <"$work/input.yaml" >"$work/chart.yaml" \
-        "$(without "group: rbac.authorization.k8s.io, name: '$2'")" \
         "$(without_annotations 'kind: CustomResourceDefinition' resource-policy)" \
         "$(without_annotations 'name: serviceroute-cleanup' hook hook-weight hook-delete-policy)"
     diff -u --label "$1" --label "$chart ${*:3}" "$work/folders.yaml" "$work/chart.yaml" ||
@@ -140,13 +139,11 @@ refused 'sets SERVICEROUTE_PIN_DIR itself' 'extraEnv[0].name=SERVICEROUTE_PIN_DI
 
 pod_crds='.*\.serviceroute\.dev'
 attachment_crds='.*\.galactic\.datumapis\.com'
-# config/agent grants no Leases, and its agent runs without one.
-lease_role=serviceroute-agent
-same "crds config" "$pod_crds|$lease_role" --no-hooks --set 'workloads={attachments}'
-same "crds config/pods" "$attachment_crds" --no-hooks
-same "config/pods config/lookup" none --no-hooks --set crds.pods=false,lookup.enabled=true
-same "config/pods config/monitoring" none --no-hooks --set "crds.pods=false,$monitoring"
-same config/galactic "$lease_role" --no-hooks --values config/galactic/values.yaml
+same "crds config config/operator" "$pod_crds" --no-hooks --set 'workloads={attachments}'
+same "crds config/pods config/operator" "$attachment_crds" --no-hooks
+same "config/pods config/operator config/lookup" none --no-hooks --set crds.pods=false,lookup.enabled=true
+same "config/pods config/operator config/monitoring" none --no-hooks --set "crds.pods=false,$monitoring"
+same "config/galactic config/operator" none --no-hooks --values config/galactic/values.yaml
 same config/uninstall none --show-only templates/cleanup/daemonset.yaml
 
 # What no folder has. Helm reads a file's numbers as floats, and would print this one as 2.097152e+06.
@@ -154,9 +151,8 @@ echo 'maxFlows: 2097152' >"$work/values.yaml"
 renders 'value: "2097152"' --values "$work/values.yaml"
 renders 'value: "attachments,pods"' --set "$everything"
 renders 'serviceroute.json: "{' --set "$everything"
-renders 'resources: [nodes]' --set 'workloads={attachments},transport=vxlan'
+renders 'name: serviceroute-tunnel' --set 'workloads={attachments},transport=vxlan'
 renders 'resourceNames: [serviceroute-tunnel]' --set 'workloads={attachments},transport=vxlan'
-renders 'resources: [leases]' --set 'workloads={attachments}'
 renders 'mountPath: "/run/other"' --set nriSocket=/run/other/nri.sock
 [[ $(render --set 'workloads={attachments}') != *'[secrets]'* ]] ||
     fail "an agent without a tunnel may use Secrets"

@@ -35,6 +35,10 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # The Node owns its agent's Lease, which then goes with it.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -67,6 +71,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, pods, services]
     verbs: [list, watch]
+  # The Node owns its agent's Lease, which then goes with it.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -118,15 +126,38 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: serviceroute-lease
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "serviceroute.labels" "agent" | nindent 4 }}
+rules:
+  # Each agent reports its state in a Lease, which `serviceroute status` and `wait` read.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: serviceroute-lease
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "serviceroute.labels" "agent" | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: serviceroute-lease
+subjects:
+  - kind: ServiceAccount
+    name: serviceroute
+    namespace: {{ quote .Release.Namespace }}
+{{- if or $pods $vxlan }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: serviceroute-agent
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "serviceroute.labels" "agent" | nindent 4 }}
 rules:
-  # Each agent reports its state in a Lease, for `serviceroute status`.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get, create, patch]
-  {{- if or $pods $vxlan }}
   # The first agent creates the tunnel's secret. RBAC cannot limit `create` to one name.
   - apiGroups: [""]
     resources: [secrets]
@@ -136,7 +167,6 @@ rules:
     resources: [secrets]
     resourceNames: [serviceroute-tunnel]
     verbs: [get, list, watch]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -152,3 +182,4 @@ subjects:
   - kind: ServiceAccount
     name: serviceroute
     namespace: {{ quote .Release.Namespace }}
+{{- end }}
