@@ -21,8 +21,9 @@ start=$(printf 4500%04x000040004011 $((20 + ${#udp} / 2)))
 addresses=$(hex "$4")$(hex "$5")
 frame=020000000002020000000001"0800$start$(checksum "$start$addresses")$addresses$udp"
 
+packet=$(mktemp)
 for ((vni = 0; vni < $3; vni++)); do
-    printf 08000000%06x00%s "$vni" "$frame" | xxd -r -p >/tmp/packet
+    printf 08000000%06x00%s "$vni" "$frame" | xxd -r -p >"$packet"
     # One write, and so one datagram.
-    dd if=/tmp/packet status=none >"/dev/udp/$1/$2"
+    dd if="$packet" status=none >"/dev/udp/$1/$2"
 done
