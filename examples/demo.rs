@@ -1,4 +1,4 @@
-//! A real control plane, two nodes and two tenants: `cargo run --example demo`.
+//! A real control plane and two nodes, first with pods and then with two tenants' VPCs: `cargo run --example demo`.
 
 use std::process::ExitCode;
 use std::thread;
@@ -6,7 +6,10 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use lab::objects::{Object, attachment, endpoint, policy, router, vrf};
-use lab::{Agent, Family::V6, Lab, Node, Tenant, Workload, dns, eventually, until};
+use lab::{
+    Agent, Family::V4, Family::V6, Lab, Node, Tenant, Workload, builtin, dns, eventually, nri,
+    pods, until,
+};
 
 /// Without root there is no node, and the agent only plans.
 struct Site {
@@ -17,7 +20,7 @@ struct Site {
 
 fn main() -> ExitCode {
     // The lab runs this same program as the agent, which spares the demo a second build.
-    if std::env::args().nth(1).as_deref() == Some("run") {
+    if std::env::args().len() > 1 {
         return serviceroute::main();
     }
     println!("Starting etcd, kube-apiserver and an agent on each of two nodes.");
@@ -26,6 +29,80 @@ fn main() -> ExitCode {
         println!("This is not root, so the agents run with --dry-run and no packet is sent.");
     }
     let lab = Lab::start(std::env::current_exe().unwrap());
+    if has_root {
+        show_pods(&lab)
+    } else {
+        plan_pods(&lab)
+    }
+    lab.reset();
+    show_tenants(&lab, has_root);
+    ExitCode::SUCCESS
+}
+
+fn apply_route(lab: &Lab) {
+    println!(
+        "\nOne ClusterServiceRoute leads the pods of namespace shop from {} to Service dns/resolver.\n",
+        V4.frontend().ip()
+    );
+    let route = pods::route("dns", "dns/resolver")
+        .set("/spec/from/namespaceSelector/matchLabels/tenant", "true");
+    lab.api.apply_all([Object::new("v1", "Namespace", "shop").label("tenant", "true"), route]);
+}
+
+/// The demo plays the kubelet and the container runtime.
+fn show_pods(lab: &Lab) {
+    let nodes = ["node-a", "node-b"].map(|name| lab.pod_node(name));
+    let resolver = lab.pod(&nodes[0], "dns/resolver-a").serving();
+    lab.serve("dns/resolver", &[(&resolver, "ready")]);
+    apply_route(lab);
+    let mut agents = nodes.each_ref().map(|node| {
+        let runtime = nri::Runtime::listen(lab.path("nri.sock"));
+        let agent = lab.pod_agent(node).env("SERVICEROUTE_NRI_SOCKET", &runtime.socket).spawn();
+        let plugin = runtime.accept(&[]);
+        agent.public.wait_until_ready();
+        (agent, plugin)
+    });
+    let _pods = [(0, "shop/web-1"), (1, "shop/web-2"), (1, "other/web")].map(|(node, key)| {
+        let (pod, started) = (lab.starting_pod(&nodes[node], key, |pod| pod), Instant::now());
+        agents[node].1.run(&pod.sandbox);
+        println!(
+            "Pod {key} starts on {}, after the agent has held it for {:.1?}.",
+            nodes[node].name,
+            started.elapsed()
+        );
+        match pod.try_ask(V4.frontend()) {
+            Ok(answer) => println!(
+                "  Its first query is answered by {} at {}.\n",
+                answer.producer, answer.service
+            ),
+            Err(_) => println!("  Its first query gets no answer.\n"),
+        }
+        lab.api.set_status(pod.object());
+        pod
+    });
+    show_command(lab, "explain pod/web -n other");
+    show_command(lab, "wait csvcroute/dns");
+    show_command(lab, "status");
+}
+
+fn plan_pods(lab: &Lab) {
+    let resolver = lab.api.apply(&builtin::pod("dns/resolver-a", &["10.244.1.2", "fd44::2"]));
+    let service = lab.api.apply(&pods::service("dns/resolver"));
+    lab.api.apply_all(pods::slices(&service, &[(&resolver, "ready")]));
+    lab.api.apply(&builtin::pod("shop/web-1", &["10.244.1.3"]));
+    apply_route(lab);
+    show_command(lab, "plan");
+}
+
+fn show_command(lab: &Lab, arguments: &str) {
+    let output = lab.serviceroute().args(arguments.split(' ')).output().unwrap();
+    println!(
+        "$ serviceroute {arguments}\n{}",
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    );
+}
+
+fn show_tenants(lab: &Lab, has_root: bool) {
     let sites = [("node-a", 1), ("node-b", 2)].map(|(name, id)| {
         lab.api.apply_all([router(name, id), vrf(&lab::resolvers_vpc(), name)]);
         let node = has_root.then(|| lab.node(name));
@@ -43,13 +120,14 @@ fn main() -> ExitCode {
             |all| all.iter().filter(|it| it["accepted"] == true).count() == 4,
         );
     }
-    println!("\nTenants blue and green have two policies each, and share a resolver on node-a.");
+    println!("The same agent serves workloads in isolated VPCs, whose addresses overlap.");
+    println!("Tenants blue and green have two policies each, and share a resolver on node-a.");
     println!("Every workload has the address fd00::2 and dials {}.\n", V6.frontend());
 
-    let first = start_workload(&lab, &sites[0], &blue, "web-1");
+    let first = start_workload(lab, &sites[0], &blue, "web-1");
     let _others = [
-        start_workload(&lab, &sites[0], &green, "web-1"),
-        start_workload(&lab, &sites[1], &blue, "web-2"),
+        start_workload(lab, &sites[0], &green, "web-1"),
+        start_workload(lab, &sites[1], &blue, "web-2"),
     ];
 
     let other = lab.api.apply(&endpoint("blue/other", V6.service(3)));
@@ -60,7 +138,6 @@ fn main() -> ExitCode {
     });
     println!("blue/rival is deleted.");
     show_verdict(&sites[0], &blue, "Accepted", first.as_ref(), || lab.api.delete(&rival));
-    ExitCode::SUCCESS
 }
 
 fn start_workload(lab: &Lab, site: &Site, tenant: &Tenant, name: &str) -> Option<Workload> {
@@ -128,7 +205,7 @@ fn show_requeues(site: &Site, action: impl FnOnce()) {
     action();
     let policies = requeues()[before..]
         .iter()
-        .map(|it| text(&it["policy"]).to_owned())
+        .filter_map(|it| it["policy"].as_str().map(String::from))
         .sorted()
         .dedup()
         .join(", ");

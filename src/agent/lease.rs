@@ -13,6 +13,7 @@ use super::state::State;
 use super::{Agent, Settings};
 use crate::api::{Name, Object, parse};
 use crate::lease::{Lease, RENEWAL, Report, Tunnel, policies_digest};
+use crate::server::{Counters, register};
 use crate::source::Workloads;
 use crate::status::Write;
 use crate::watch::Collection;
@@ -26,6 +27,10 @@ const PEER_CHECK: Duration = Duration::from_secs(3);
 /// The Lease is for people, and must stay small however much is wrong.
 const MOST_LISTED: usize = 64;
 
+fn troubles(state: &State) -> Vec<crate::controller::Trouble> {
+    state.controller.troubles().into_iter().take(MOST_LISTED).collect()
+}
+
 pub struct Keeper {
     agent: Agent,
     client: Client,
@@ -34,12 +39,32 @@ pub struct Keeper {
     admin_port: u16,
     node_uid: Option<Name>,
     written: Option<Report>,
+    writes: Counters<1>,
 }
 
 impl Keeper {
     pub fn new(agent: Agent, client: Client, settings: &Settings, admin_port: u16) -> Self {
         let (namespace, workloads) = (settings.namespace.clone(), settings.workloads.clone());
-        Self { agent, client, namespace, workloads, admin_port, node_uid: None, written: None }
+        let writes: Counters<1> = agent.update(|state, _| {
+            register(
+                &mut state.registry,
+                "serviceroute_lease_writes",
+                "Writes of this agent's Lease",
+            )
+        });
+        for result in ["success", "error"] {
+            writes.get_or_create(&[("result", result)]).inc_by(0);
+        }
+        Self {
+            agent,
+            client,
+            namespace,
+            workloads,
+            admin_port,
+            node_uid: None,
+            written: None,
+            writes,
+        }
     }
 
     pub async fn keep(&mut self) {
@@ -48,22 +73,20 @@ impl Keeper {
         loop {
             let stale = self.agent.until(|state, _| state.lease_is_stale.then_some(()).ok_or(None));
             let is_stale = timeout(SURVEY.min(renewal - Instant::now()), stale).await.is_ok();
-            let is_due = is_stale || Instant::now() >= renewal;
-            if is_due {
-                // Otherwise `wait` could report success over a path that is about to be found dead.
-                let _ = timeout(
-                    PEER_CHECK,
-                    self.agent.until(|state, _| state.has_judged_peers().then_some(()).ok_or(None)),
-                )
-                .await;
-            }
-            let report = self.agent.update(|state, _| {
-                state.lease_is_stale &= !is_due;
-                self.report(state)
-            });
-            if !is_due && self.written.as_ref().is_some_and(|it| it.troubles == report.troubles) {
+            let has_other_troubles = |state: &State| {
+                self.written.as_ref().is_none_or(|it| it.troubles != troubles(state))
+            };
+            if !is_stale && Instant::now() < renewal && !self.agent.read(has_other_troubles) {
                 continue;
             }
+            // Otherwise `wait` could report success over a path that is about to be found dead.
+            let judged =
+                self.agent.until(|state, _| state.has_judged_peers().then_some(()).ok_or(None));
+            let _ = timeout(PEER_CHECK, judged).await;
+            let report = self.agent.update(|state, _| {
+                state.lease_is_stale = false;
+                self.report(state)
+            });
             let result = self.write(report, true).await;
             match (&result, failures) {
                 (Err(cause), 0) => warn!(
@@ -100,7 +123,7 @@ impl Keeper {
                 has_key,
                 unreachable: controller.silent_nodes().into_iter().take(MOST_LISTED).collect(),
             }),
-            troubles: controller.troubles().into_iter().take(MOST_LISTED).collect(),
+            troubles: troubles(state),
         }
     }
 
@@ -112,9 +135,9 @@ impl Keeper {
         let lease = Lease { node, is_running, renewed: Timestamp::now(), report };
         let (path, body) = lease.encode(&self.namespace, self.node_uid.as_deref());
         let result = Write::apply(&path, body).send(&self.client).await;
-        self.agent.read(|state| {
-            state.outbox.count("lease", if result.is_ok() { "success" } else { "error" })
-        });
+        self.writes
+            .get_or_create(&[("result", if result.is_ok() { "success" } else { "error" })])
+            .inc();
         self.written = result.is_ok().then_some(lease.report);
         result.map(drop).map_err(|failure| failure.to_string())
     }

@@ -35,7 +35,10 @@ impl Snapshot {
             anyhow::bail!("cannot list {one}: {first}; nor {other}: {second}");
         }
         for (kind, _) in unread.iter().filter(|(_, failure)| *failure != Failure::NotServed) {
-            warn!(%kind, "this account may not list a kind, so it is left out");
+            // The server forbids even a kind that it does not have.
+            if client.list_api_group_resources(&kind.resource().api_version).await.is_ok() {
+                warn!(%kind, "this account may not list a kind, so it is left out");
+            }
         }
         Ok(())
     }

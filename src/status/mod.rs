@@ -84,9 +84,9 @@ impl Outbox {
     pub fn new(ack_ttl: Duration, registry: &mut Registry) -> Self {
         let writes: Counters<2> =
             register(registry, "serviceroute_status_writes", "Writes to the API server");
-        for topic in Topic::iter().map(Into::into).chain(["lease"]) {
+        for topic in Topic::iter() {
             for result in ["success", "conflict", "error"] {
-                writes.get_or_create(&[("kind", topic), ("result", result)]).inc_by(0);
+                writes.get_or_create(&[("kind", topic.into()), ("result", result)]).inc_by(0);
             }
         }
         Self {
@@ -121,10 +121,6 @@ impl Outbox {
     fn schedule(&mut self, subject: Subject, time: Timestamp) {
         let is_urgent = self.attempts.get(&subject).is_some_and(|it| it.is_urgent);
         self.agenda.add(subject, time, if is_urgent { Priority::Urgent } else { Priority::Change });
-    }
-
-    pub fn count(&self, kind: &'static str, result: &'static str) {
-        self.writes.get_or_create(&[("kind", kind), ("result", result)]).inc();
     }
 
     /// Reports move traffic, so they go ahead of any backlog.
@@ -211,7 +207,7 @@ impl Outbox {
                 (if lost_race { "conflict" } else { "error" }, attempts.fail(now))
             }
         };
-        self.count(topic, label);
+        self.writes.get_or_create(&[("kind", topic), ("result", label)]).inc();
         self.schedule(subject, next);
     }
 }

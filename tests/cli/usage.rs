@@ -13,6 +13,11 @@ fn a_bad_value_is_shown_with_the_expected_form() {
         ("run --node a --ack-ttl 1s", "at least 5s"),
         ("run --node a --fabric-interface a/b", "expected an interface name"),
         ("run --node a --dry-run", "set KUBECONFIG"),
+        ("run --node a --workloads pods,vms", "attachments, pods"),
+        ("run --node a --tunnel-port 0", "1..=65535"),
+        ("observe --count 0", "would be zero"),
+        ("observe --route a&drops=true", "expected a route's name"),
+        ("explain pod/web -f -", "kubectl get pods"),
         ("plan -f - --now yesterday", "such as 2030-01-02T15:04:05Z"),
         ("plan -f /nonexistent", "/nonexistent: No such file"),
         ("explain blue/web -f -", "kubectl get vpcattachments"),
@@ -52,6 +57,8 @@ fn the_docs_name_every_flag() {
         [include_str!("../../docs/commands.md"), include_str!("../../docs/lookup.md")].concat();
     for command in [
         "run",
+        "status",
+        "observe",
         "crds",
         "plan",
         "diff",

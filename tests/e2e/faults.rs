@@ -30,7 +30,7 @@ scenarios! {
         two_nodes_clocks_differ;
 }
 
-/// Blue keeps its access and is asking all along. Green loses its access during the fault.
+/// Blue, whose endpoints are Spread, keeps its access and is asking all along. Green loses its access during the fault.
 struct Day {
     traffic: [Traffic; 2],
     agent: Agent,
@@ -42,7 +42,8 @@ struct Day {
 impl Day {
     fn begin(lab: &Lab, adjust: impl for<'a> FnOnce(AgentSetup<'a>) -> AgentSetup<'a>) -> Self {
         let node = lab.node("node-a");
-        let [blue, green] = [lab.tenant("blue", 1, V6), lab.tenant("green", 2, V6)];
+        let [blue, green] =
+            [lab.tenant_with("blue", 1, V6, |it| it.spread(53)), lab.tenant("green", 2, V6)];
         let resolver = lab.resolver(&node, "resolver", &[&blue, &green]);
         let workloads =
             [lab.consumer(&node, "web", &blue), lab.consumer(&node, "web", &green), resolver];

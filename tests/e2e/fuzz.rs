@@ -69,7 +69,7 @@ fn no_mutation_of_a_tunnel_packet_reaches_another_pod(lab: &Lab) {
     const VXLAN: usize = 14 + 20 + 8;
     let mut site = Site::new(lab, Source::Pods);
     site.start(&[]);
-    let (_producer, web, bystander) =
+    let (producer, web, bystander) =
         (site.producer(0, "resolver"), site.consumer(1, "web"), site.consumer(0, "bystander"));
     site.settle();
     web.disable_offloads();
@@ -79,26 +79,23 @@ fn no_mutation_of_a_tunnel_packet_reaches_another_pod(lab: &Lab) {
         wire.capture(|frame| frame.get(VXLAN + 20..VXLAN + 22) == Some(&[8, 0])).split_off(VXLAN);
     let (header, inner) = genuine.split_at(8);
 
+    // It would otherwise pass on, as its own traffic, what it gets for another address.
+    producer.netns.sysctl("ipv4/ip_forward", "0");
     let received = || {
-        bystander
+        let counters = bystander
             .netns
-            .run("ip -json -statistics link show eth0")
-            .split("\"tx\"")
-            .next()
-            .unwrap()
-            .to_owned()
+            .enter(|| std::fs::read_to_string("/proc/thread-self/net/snmp"))
+            .unwrap();
+        counters.lines().filter(|line| line.starts_with("Ip:")).collect::<String>()
     };
-    site.nodes[0].netns.sysctl(&format!("ipv6/conf/{}/disable_ipv6", bystander.interface), "1");
     let (before, hook) = (received(), Hook::on(&site.nodes[0], "serviceroute0"));
     let socket = site.nodes[1].netns.enter(|| std::net::UdpSocket::bind("0.0.0.0:0")).unwrap();
     let runs = std::cell::Cell::new(0.0);
     for_seeds(5_000, |seed| {
         let (mut rng, mut frame) = (fastrand::Rng::with_seed(seed), inner.to_vec());
         if rng.bool() {
-            let lab_address = |address: SocketAddr| {
-                address.ip().to_string().parse::<std::net::Ipv4Addr>().unwrap().octets()
-            };
-            frame[30..34].copy_from_slice(&lab_address(bystander.backend(Family::V4)));
+            let SocketAddr::V4(target) = bystander.backend(Family::V4) else { unreachable!() };
+            frame[30..34].copy_from_slice(&target.ip().octets());
         }
         let frame = mutate(&frame, &mut rng);
         socket.send_to(&[header, &frame].concat(), (site.nodes[0].address, 8479)).unwrap();

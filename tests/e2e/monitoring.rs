@@ -73,7 +73,11 @@ fn prometheus_finds_every_metric_that_is_queried(lab: &Lab) {
     let node = lab.node("node-a");
     let blue = lab.tenant_with("blue", 1, V6, |endpoint| endpoint.spread(53));
     let _workloads = [lab.resolver(&node, "resolver", &[&blue]), lab.consumer(&node, "web", &blue)];
-    let agent = lab.agent(&node).start();
+    lab.register(&node, node.address.into());
+    let pods = [lab.pod(&node, "shop/resolver"), lab.pod(&node, "unserved/web")];
+    lab.serve("shop/resolver", &[(&pods[0], "ready")]);
+    lab.api.apply(&lab::pods::route("dns", "*/resolver"));
+    let agent = lab.agent(&node).flag("--workloads=attachments,pods").start();
     let lookups = ["--source=watch", "--source=on-demand"]
         .map(|source| lab.lookup_server(lab.control_plane.kubeconfig("lookup"), &[source]));
 
@@ -82,7 +86,10 @@ fn prometheus_finds_every_metric_that_is_queried(lab: &Lab) {
         let (scrape, file) = (server.metrics().0, lab.path("scrape"));
         fs::write(&file, &scrape).unwrap();
         run(Command::new("promtool").args(["check", "metrics"]).stdin(File::open(file).unwrap()));
-        assert!(!scrape.contains("blue"), "an object's name is in a label");
+        assert!(
+            !scrape.contains("blue") && !scrape.contains("shop"),
+            "a tenant's name is in a label"
+        );
         for name in
             scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
         {

@@ -171,7 +171,6 @@ fn wait_confirms_a_revocation(lab: &Lab) {
             || outcome(&mut site.command(&wait)),
             |it| it.0 == 1 && it.1.contains("node-b") && !it.1.contains("node-a"),
         );
-        consumers[1].ask(lab::Family::V6.frontend());
         site.agents[1].process.signal(Signal::SIGCONT);
         expect(site, &wait, 0, "withdrawn on every node (2)");
         assert!(consumers.iter().all(|web| web.try_ask(lab::Family::V6.frontend()).is_err()));

@@ -15,6 +15,8 @@ scenarios! {
         consumers_fail_over_to_another_node_and_back,
         producers_that_share_an_address_are_probed_apart,
         a_producer_without_an_interface_is_skipped,
+        ipv4_probes_pass_a_strict_reverse_path_filter,
+        an_api_outage_undoes_nothing_known_of_health_and_own_probes_still_steer,
         a_report_that_nobody_renews_is_removed;
 }
 
@@ -129,6 +131,48 @@ fn producers_that_share_an_address_are_probed_apart(lab: &Lab) {
     lab.api.delete(&up.0.attachment);
     lab.api.delete(&down.attachment);
     until_eq(|| reports(lab).len(), 0);
+}
+
+fn ipv4_probes_pass_a_strict_reverse_path_filter(lab: &Lab) {
+    let node = lab.node("node-a");
+    node.netns.sysctl("ipv4/conf/all/rp_filter", "1");
+    let (blue, rules) = (spread(lab, Family::V4), || node.netns.run("ip -4 rule"));
+    let (_producers, untouched) =
+        (["one", "two"].map(|name| healthy(lab, &node, name, &blue)), rules());
+    let _down = lab.resolver(&node, "down", &[&blue]);
+    let _agent = lab.agent(&node).start();
+    wait_for_reasons(
+        lab,
+        &[("down", "ProbeFailed"), ("one", "ProbeSucceeded"), ("two", "ProbeSucceeded")],
+    );
+    until_eq(rules, untouched);
+}
+
+fn an_api_outage_undoes_nothing_known_of_health_and_own_probes_still_steer() {
+    let lab = &Lab::start(crate::harness::BINARY);
+    let nodes = ["node-a", "node-b"].map(|name| lab.node(name));
+    let blue = spread(lab, V6);
+    let (sick, (_well, check)) =
+        (lab.resolver(&nodes[0], "sick", &[&blue]), healthy(lab, &nodes[0], "well", &blue));
+    let near = lab.consumer(&nodes[0], "near", &blue);
+    // So many that some would draw the sick one, if both were alike.
+    let far: Vec<_> =
+        (0..8).map(|number| lab.consumer(&nodes[1], &format!("far{number}"), &blue)).collect();
+    let agents = nodes.each_ref().map(|node| lab.agent(node).start());
+    wait_for_reasons(lab, &[("sick", "ProbeFailed"), ("well", "ProbeSucceeded")]);
+    wait_for_producers(&agents[1], &[("well", false)]);
+
+    lab.control_plane.kill();
+    // A report counts for a minute.
+    std::thread::sleep(std::time::Duration::from_secs(65));
+    let queries = Traffic::from_new_ports(&near, blue.frontend);
+    assert_eq!(queries.next(40), ["well"]);
+    far.iter().for_each(|web| assert_eq!(web.ask(blue.frontend).producer, "well"));
+
+    drop(check);
+    let _check = sick.pass_check(HEALTH_PORT);
+    until_eq(|| queries.next(40), ["sick"]);
+    queries.assert_none_lost();
 }
 
 fn a_producer_without_an_interface_is_skipped(lab: &Lab) {

@@ -9,6 +9,7 @@
 
 #define HAND_STEPS 4
 #define DISPLACE_ATTEMPTS 64
+#define CLAIM_ATTEMPTS 4
 /* Until the table is full, a consumer keeps this many flows for their whole time, spent or not. */
 #define KEPT_FLOWS 256
 #define NO_SLOT 0xffffffff
@@ -84,9 +85,14 @@ __noinline int draw_victim(__u32 size, __u32 share, bool only_own) {
     return best.score ? best.index : NO_SLOT;
 }
 
+/* Another CPU may have drawn the same one, or a packet renewed it. */
 static __always_inline __u32 displace(__u32 size, __u32 share, bool only_own) {
-    __u32 index = draw_victim(size, share, only_own);
-    return index != NO_SLOT && claim_slot(index, true) ? index : NO_SLOT;
+    for (int attempt = 0; attempt < CLAIM_ATTEMPTS; attempt++) {
+        __u32 index = draw_victim(size, share, only_own);
+        if (index != NO_SLOT && claim_slot(index, true))
+            return index;
+    }
+    return NO_SLOT;
 }
 
 static __always_inline __u32 grow(struct ring *totals, __u32 limit) {

@@ -172,7 +172,7 @@ fn it_needs_none_of_the_platforms_crds_and_writes_nothing_for_a_pod() {
     let (agent, mut plugin, _runtime) = with_runtime(lab, &node, &[]);
     lab::run(lab.serviceroute().args(["wait", "csvcroute/dns"]));
     until_eq(|| agent.metric(r#"serviceroute_status_writes_total{kind="condition"}"#), 1.0);
-    let leases = || agent.metric(r#"serviceroute_status_writes_total{kind="lease"}"#);
+    let leases = || agent.metric("serviceroute_lease_writes_total");
     let (before, started) = (leases(), std::time::Instant::now());
 
     let events = || agent.metric(r#"serviceroute_events_total{kind="Pod"}"#);
@@ -184,7 +184,7 @@ fn it_needs_none_of_the_platforms_crds_and_writes_nothing_for_a_pod() {
     web.ask(V4.frontend());
     crate::probes::let_writes_settle(std::slice::from_ref(&agent));
     assert_eq!(events(), seen + 1.0, "it watches another node's pods");
-    assert_eq!(agent.metric("serviceroute_status_writes_total") - leases(), 1.0);
+    assert_eq!(agent.metric("serviceroute_status_writes_total"), 1.0);
     assert!(leases() - before <= (started.elapsed().as_secs_f64() / 25.0).round());
     assert!(lab::run(lab.serviceroute().arg("plan")).contains("shop/elsewhere"));
 }

@@ -87,9 +87,10 @@ fn a_terminating_producer_keeps_its_connections_until_it_leaves_the_selector(lab
 fn a_workload_reaches_itself(lab: &Lab) {
     Site::each(lab, |site| {
         if site.source == Source::Pods {
-            lab.api.apply(
-                &site.grants[0].clone().set("/spec/from/namespaceSelector", serde_json::json!({})),
-            );
+            lab.api.apply(&site.grants[0].clone().set(
+                "/spec/from/namespaceSelector/matchLabels/kubernetes.io~1metadata.name",
+                "dns",
+            ));
         }
         let key = if site.source == Source::Pods { "dns/both" } else { "blue/both" };
         let both = site.serve(site.member(0, key, |it| it.consumer().resolver()));

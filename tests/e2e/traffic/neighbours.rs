@@ -23,10 +23,10 @@ fn routed(site: &Site<'_>) -> (Member, [Member; 2], [SocketAddr; 2]) {
     };
     let consumers = [
         site.member(0, "blue/web-a", |it| {
-            it.consumer().with_addresses(&["fd44:1::1:0:1", "10.101.250.1"])
+            it.consumer().with_addresses(&["fd44:1::1:0:1/128", "10.101.250.1/32"])
         }),
         site.member(1, "blue/web-b", |it| {
-            it.consumer().with_addresses(&["fd44:2::1:0:1", "10.102.250.1"])
+            it.consumer().with_addresses(&["fd44:2::1:0:1/128", "10.102.250.1/32"])
         }),
     ];
     if site.source != Source::Pods {

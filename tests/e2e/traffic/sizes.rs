@@ -133,17 +133,20 @@ fn unbounds_answer_reaches_a_consumer_with_a_smaller_link(lab: &Lab) {
     Site::each(lab, |site| {
         let mut producer = site.producer(0, "resolver");
         let mut consumers = Vec::from(site.consumers());
-        if site.source != Source::Pods {
-            let object =
-                lab::objects::attachment("machine", &lab::objects::vpc("blue/main", "1"), "node-a")
-                    .consumer();
+        for node in site.nodes.iter().filter(|_| site.source != Source::Pods) {
+            let object = lab::objects::attachment(
+                &format!("vm-{}", node.id),
+                &lab::objects::vpc("blue/main", "1"),
+                &node.name,
+            )
+            .consumer();
             consumers.push(Member {
-                workload: site.nodes[0].machine(&object),
+                workload: node.machine(&object),
                 object: lab.api.apply(&object),
                 servers: Vec::new(),
             });
         }
-        for (web, node) in consumers.iter().zip([0, 1, 0]) {
+        for (web, node) in consumers.iter().zip([0, 1, 0, 1]) {
             web.netns.ip("link set eth0 mtu 1400");
             site.nodes[node].netns.ip(&format!("link set {} mtu 1400", web.interface));
         }

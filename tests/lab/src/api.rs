@@ -54,6 +54,9 @@ impl Api {
     /// the UID that the server gave it.
     pub fn try_apply(&self, object: &Object) -> Result<Object, Refusal> {
         self.ensure_namespace(object.namespace())?;
+        if object.kind() == "Namespace" {
+            self.namespaces.lock().unwrap().insert(object.name().into());
+        }
         let mut applied = object.clone();
         applied.0["metadata"].as_object_mut().unwrap().remove("uid");
         let status = applied.0.as_object_mut().unwrap().remove("status");
@@ -209,7 +212,6 @@ impl Api {
     fn ensure_namespace(&self, name: &str) -> Result<(), Refusal> {
         if !name.is_empty() && !self.namespaces.lock().unwrap().contains(name) {
             self.try_apply(&Object::new("v1", "Namespace", name))?;
-            self.namespaces.lock().unwrap().insert(name.into());
         }
         Ok(())
     }

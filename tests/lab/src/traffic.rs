@@ -14,6 +14,7 @@ const LOST_AFTER: Duration = Duration::from_secs(5);
 pub struct Traffic {
     /// Who answered each query, or why nobody did.
     results: Arc<Mutex<Vec<Result<String, String>>>>,
+    pause: Arc<Mutex<Duration>>,
     _sender: Background,
 }
 
@@ -42,17 +43,24 @@ impl Traffic {
 
     fn start(mut ask: impl FnMut() -> std::io::Result<Answer> + Send + 'static) -> Self {
         let results = Arc::new(Mutex::new(Vec::new()));
-        let shared = results.clone();
+        let pause = Arc::new(Mutex::new(Duration::from_millis(2)));
+        let (shared, shared_pause) = (results.clone(), pause.clone());
         let sender = Background::spawn(move |is_running| {
             while is_running() {
                 let result = ask().map(|answer| answer.producer).map_err(|error| error.to_string());
                 shared.lock().unwrap().push(result);
-                sleep(Duration::from_millis(2));
+                let pause = *shared_pause.lock().unwrap();
+                sleep(pause);
             }
         });
-        let traffic = Self { results, _sender: sender };
+        let traffic = Self { results, pause, _sender: sender };
         traffic.next(5);
         traffic
+    }
+
+    /// Between two queries.
+    pub fn set_pause(&self, pause: Duration) {
+        *self.pause.lock().unwrap() = pause;
     }
 
     /// Waits for so many more queries, and returns who answered them, sorted and once each.

@@ -2,7 +2,10 @@
 //! `cargo test --test soak -- --seed 1 --minutes 30`.
 //!
 //! After each round every agent's routes must equal the naive planner's, with no audit repair. All
-//! along, a local and a remote consumer whose routes never change must lose no query.
+//! along, local and remote consumers must lose no query and no connection, while Spread producers
+//! drain and pods roll. The attachments' nodes run the last release until half-way.
+
+mod pods;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -11,7 +14,10 @@ use clap::Parser;
 use jiff::Timestamp;
 use lab::model::{Change, Generator, INTERFACES, Planner, World};
 use lab::objects::{API_VERSION, KINDS, Object, attachment};
-use lab::{Agent, Family::V4, Instance, Lab, Node, Relay, Signal, Tenant, Traffic, eventually};
+use lab::{
+    Agent, Api, Family::V4, Instance, Lab, Node, Relay, Signal, Tenant, Traffic, assets, eventually,
+};
+use pods::Pods;
 use serde_json::json;
 use strum::VariantArray;
 
@@ -25,9 +31,11 @@ struct Arguments {
 
 /// The generator puts its objects on the first two. The others' SIDs stay as they are.
 const NODES: [&str; 4] = ["node-a", "node-b", "node-x", "node-y"];
+const POD_NODES: [&str; 2] = ["node-p", "node-q"];
+const HEALTH_PORT: u16 = 8080;
 
-/// Why one of the generator's routes may rightly stay out of the kernel.
-const EXCUSES: [&str; 2] = ["interface \"", "its own producer"];
+/// Why one of the generator's routes may rightly carry nothing. The last is the release's.
+const EXCUSES: [&str; 3] = ["interface \"", "no route to SID", "its own producer"];
 
 #[derive(Clone, Copy, Debug, VariantArray)]
 enum Fault {
@@ -46,8 +54,11 @@ enum Fault {
 struct Soak<'a> {
     lab: &'a Lab,
     relay: Relay,
-    nodes: &'a [Node; 4],
+    /// Those of `NODES`, and then those of `POD_NODES`.
+    nodes: &'a [Node],
     agents: Vec<Agent>,
+    is_upgraded: bool,
+    pods: Pods<'a>,
     generator: Generator,
     /// A tenant whose policy comes and goes, and its consumer.
     revocable: (Tenant, Instance),
@@ -56,7 +67,8 @@ struct Soak<'a> {
 fn main() {
     let Arguments { seed, minutes } = Arguments::parse();
     let lab = Lab::start(env!("CARGO_BIN_EXE_serviceroute"));
-    let nodes = NODES.map(|name| lab.node(name));
+    let mut nodes = Vec::from(NODES.map(|name| lab.node(name)));
+    nodes.extend(POD_NODES.map(|name| lab.pod_node(name)));
     let tenant = |name, number, resolver, node: &Node| {
         let producer = attachment(resolver, &lab::resolvers_vpc(), &node.name);
         lab.tenant_with(name, number, V4, |endpoint| endpoint.naming(&producer))
@@ -71,28 +83,58 @@ fn main() {
     let steady = [lab.consumer(&nodes[0], "web", &near), lab.consumer(&nodes[3], "web", &far)];
     let web = lab.consumer(&nodes[0], "web", &revocable);
 
+    let spread =
+        lab.tenant_with("spread", 5, V4, |it| it.spread(HEALTH_PORT).selecting("pool", "spread"));
+    let draining = ["s0", "s1"].map(|name| lab.resolver(&nodes[2], name, &[&spread]));
+    for producer in &draining {
+        lab.api.apply(&producer.attachment.clone().label("pool", "spread"));
+    }
+    let spreading =
+        [(2, "near"), (3, "far")].map(|(node, name)| lab.consumer(&nodes[node], name, &spread));
     let relay = Relay::to(lab.control_plane.address);
     let mut soak = Soak {
         lab: &lab,
         relay,
         nodes: &nodes,
         agents: Vec::new(),
+        is_upgraded: false,
+        pods: Pods::new(&lab, &nodes[NODES.len()..]),
         generator: Generator::new(seed),
         revocable: (revocable, web),
     };
-    soak.agents = nodes.iter().map(|node| soak.setup(node).start()).collect();
-    let traffic = steady
-        .each_ref()
-        .map(|web| [Traffic::udp(web, V4.frontend()), Traffic::tcp(web, V4.frontend())]);
+    (0..nodes.len()).for_each(|node| soak.start(node));
+    let kinds = [Traffic::udp, Traffic::from_new_ports, Traffic::tcp];
+    let mut traffic = soak.pods.traffic();
+    traffic.extend(
+        steady
+            .iter()
+            .chain(&spreading[..1])
+            .flat_map(|web| kinds.map(|start| start(web, V4.frontend()))),
+    );
 
-    let started = Instant::now();
-    for round in (1..).take_while(|_| started.elapsed() < Duration::from_mins(minutes)) {
+    let (started, length) = (Instant::now(), Duration::from_mins(minutes));
+    for round in (1..).take_while(|_| started.elapsed() < length) {
+        traffic.iter().for_each(|it| it.set_pause(Duration::from_millis(20)));
+        if !soak.is_upgraded && started.elapsed() > length / 2 {
+            soak.is_upgraded = true;
+            for node in 0..NODES.len() {
+                soak.agents.remove(node);
+                soak.start(node);
+            }
+            // The release would reset this whenever its consumer is given the other producer.
+            soak.check();
+            traffic.push(Traffic::tcp(&spreading[1], V4.frontend()));
+            println!("upgraded from the release");
+        }
+        let _healthy = draining[round % 2].pass_check(HEALTH_PORT);
+        soak.pods.begin_rollout(round, &soak.agents[NODES.len()..]);
         let fault = soak.generator.pick(Fault::VARIANTS);
         soak.suffer(fault);
         let routes = soak.check();
+        soak.pods.finish_rollout();
         let felt: f64 =
             soak.agents.iter().map(|it| it.metric("serviceroute_watch_errors_total")).sum();
-        let queries: usize = traffic.iter().flatten().map(Traffic::check).sum();
+        let queries: usize = traffic.iter().map(Traffic::check).sum();
         println!(
             "{:>5} s  round {round}: {fault:?}, then {routes} routes as planned; {felt} watch errors; {queries} queries, none lost",
             started.elapsed().as_secs()
@@ -100,17 +142,68 @@ fn main() {
     }
 }
 
+/// Makes one of the generator's changes, as far as an API server lets it.
+fn write(api: &Api, world: &World, change: Change) {
+    let (object, old) = (change.object(), world.version_of(change.object()));
+    let is_replaced =
+        old.is_some_and(|old| old.uid() != object.uid() || object.kind().ends_with("Report"));
+    if is_replaced || matches!(change, Change::Delete(_)) {
+        let _ = api.request("DELETE", &object.path(), None);
+    }
+    if let Change::Put(object) = change {
+        let owned = [
+            "managedFields",
+            "resourceVersion",
+            "generation",
+            "creationTimestamp",
+            "deletionTimestamp",
+        ];
+        let object =
+            owned.iter().fold(object, |it, field| it.without(&format!("/metadata/{field}")));
+        let object =
+            if object.kind().starts_with("VPC") { object } else { object.without("/status") };
+        // Some of what the generator makes is more than the schema allows.
+        let refusal = api.try_apply(&object).err();
+        assert!(
+            refusal.as_ref().is_none_or(|it| matches!(it.code, 404 | 409 | 422)),
+            "{refusal:?}"
+        );
+    }
+}
+
 impl<'a> Soak<'a> {
-    fn setup(&self, node: &'a Node) -> lab::AgentSetup<'a> {
+    fn start(&mut self, node: usize) {
+        let agent = match node == NODES.len() {
+            true => {
+                self.setup(node).env("SERVICEROUTE_NRI_SOCKET", &self.pods.runtime.socket).spawn()
+            }
+            false => self.setup(node).spawn(),
+        };
+        if node == NODES.len() {
+            self.pods.connect();
+        }
+        agent.public.wait_until_ready();
+        self.agents.insert(node, agent);
+    }
+    fn setup(&self, node: usize) -> lab::AgentSetup<'a> {
         let kubeconfig =
             self.lab.control_plane.kubeconfig_with(self.relay.address, json!({"token": "agent"}));
-        self.lab.agent(node).kubeconfig(kubeconfig).flag("--watch-timeout=3s").flag("--ack-ttl=20s")
+        let setup = match &self.nodes[node] {
+            pods if node >= NODES.len() => self.lab.pod_agent(pods),
+            attachments if self.is_upgraded => self.lab.agent(attachments),
+            attachments => self.lab.agent(attachments).binary(&assets::release()),
+        };
+        setup
+            .kubeconfig(kubeconfig)
+            .env("SERVICEROUTE_AUDIT_INTERVAL", "1s")
+            .flag("--watch-timeout=3s")
+            .flag("--ack-ttl=20s")
     }
 
     fn suffer(&mut self, fault: Fault) {
         let (server, api) = (&self.lab.control_plane, &self.lab.api);
         let (victim, [role, binding]) =
-            (self.generator.rng.usize(..NODES.len()), lab::rbac("agent"));
+            (self.generator.rng.usize(..self.nodes.len()), lab::rbac("agent"));
         self.churn();
         match fault {
             Fault::None => {}
@@ -118,10 +211,10 @@ impl<'a> Soak<'a> {
                 drop(self.agents.remove(victim));
                 self.churn();
                 if matches!(fault, Fault::AgentKilledWhileStarting) {
-                    let _doomed = self.setup(&self.nodes[victim]).spawn();
+                    let _doomed = self.setup(victim).spawn();
                     sleep(Duration::from_millis(self.generator.rng.u64(..150)));
                 }
-                self.agents.insert(victim, self.setup(&self.nodes[victim]).start());
+                self.start(victim);
             }
             Fault::ServerRestarted => server.restart(),
             Fault::ServerFrozen => {
@@ -172,38 +265,9 @@ impl<'a> Soak<'a> {
     fn churn(&mut self) {
         let (api, world) = (&self.lab.api, self.world());
         for _ in 0..12 {
-            let change = self.generator.change(&world, Timestamp::now());
-            let (object, old) = (change.object(), world.version_of(change.object()));
-            let is_replaced = old
-                .is_some_and(|old| old.uid() != object.uid() || object.kind().ends_with("Report"));
-            if is_replaced || matches!(change, Change::Delete(_)) {
-                let _ = api.request("DELETE", &object.path(), None);
-            }
-            if let Change::Put(object) = change {
-                let owned = [
-                    "managedFields",
-                    "resourceVersion",
-                    "generation",
-                    "creationTimestamp",
-                    "deletionTimestamp",
-                ];
-                let object = owned
-                    .iter()
-                    .fold(object, |it, field| it.without(&format!("/metadata/{field}")));
-                // Some of what the generator makes is more than the schema allows.
-                let refusal = api
-                    .try_apply(&if object.kind().starts_with("VPC") {
-                        object
-                    } else {
-                        object.without("/status")
-                    })
-                    .err();
-                assert!(
-                    refusal.as_ref().is_none_or(|it| matches!(it.code, 404 | 409 | 422)),
-                    "{refusal:?}"
-                );
-            }
+            write(api, &world, self.generator.change(&world, Timestamp::now()));
         }
+        self.pods.churn(&mut self.generator);
 
         let (node, name) =
             (&self.nodes[self.generator.rng.usize(..2)], self.generator.pick(&INTERFACES));
@@ -232,6 +296,7 @@ impl<'a> Soak<'a> {
                     );
                 }
             }
+            self.pods.compare(&self.agents[NODES.len()..])?;
             let routes: Vec<_> = self.agents.iter().flat_map(Agent::routes).collect();
             match routes.iter().find(|it| {
                 it["why"]
