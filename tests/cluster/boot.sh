@@ -34,7 +34,7 @@ mount -t tmpfs tmpfs /run
 network.sh
 cd /lab
 
-echo admin,admin,1,system:masters >tokens.csv
+printf '%s\n' admin,admin,1,system:masters operator,operator,2,operators tenant,tenant,3,tenants >tokens.csv
 kubectl config set-cluster lab --server https://10.0.0.1:6443 --insecure-skip-tls-verify
 kubectl config set-credentials admin --token admin
 kubectl config set-context lab --cluster lab --user admin

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Makes the cluster's images from this machine's own programs, so that no registry is needed.
 # It tags NAME:node, NAME:tools, NAME:prebuilt and NAME:agent, and fills FOLDER for the nodes to import.
-# SERVICEROUTE_IMAGE names an image to test instead of BINARY.
+# SERVICEROUTE_IMAGE names an image for the agents to run instead of BINARY.
 set -euo pipefail
 (($# == 3)) || { echo "usage: images.sh NAME FOLDER BINARY" >&2 && exit 2; }
 name=$1 folder=$2 binary=$3
@@ -9,7 +9,7 @@ repository=$(realpath "$(dirname "$0")/../..")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/serviceroute-lab
 PATH=$PATH:/usr/sbin:/sbin:/usr/lib/cni:/opt/cni/bin:/usr/libexec/cni
 work=$folder/contexts
-mkdir -p "$work"
+mkdir -p "$work" "$folder/bin"
 trap 'rm -rf "$work"' EXIT
 
 # add_libraries TAG FILE...; ldd fails for a static program, and lists nothing.
@@ -48,7 +48,9 @@ build tools scratch 'CMD ["sleep", "infinity"]'
 add_programs node bash ip mount nft nsenter runc umount unshare bridge host-local loopback ptp
 # Debian has another `bridge`, from iproute2.
 cp "$(dirname "$(type -P host-local)")/bridge" "$work/node/root/usr/bin/bridge"
-add_libraries node "$work/node/root/usr/bin/bridge" "$cache"/tools/bin/* \
+# The operator's own copy, for commands from outside the cluster.
+strip "$binary" -o "$folder/bin/serviceroute"
+add_libraries node "$binary" "$work/node/root/usr/bin/bridge" "$cache"/tools/bin/* \
     "${KUBEBUILDER_ASSETS:-$cache/kubernetes-1.34.3/bin}"/{etcd,kube*}
 touch "$work/node/root/etc/serviceroute-lab"
 # As the first process, bash reaps the shims that containerd leaves to it.
@@ -58,8 +60,7 @@ if [[ ${SERVICEROUTE_IMAGE-} ]]; then
     docker tag "$SERVICEROUTE_IMAGE" "$name:agent"
 else
     mkdir "$work/prebuilt"
-    strip "$binary" -o "$work/prebuilt/serviceroute"
-    cp "$repository/Dockerfile" "$work/prebuilt"
+    cp "$folder/bin/serviceroute" "$repository/Dockerfile" "$work/prebuilt"
     docker build --quiet --target prebuilt --tag "$name:prebuilt" "$work/prebuilt"
     # The binary under test is not static, as a released one is.
     add_libraries agent "$binary"

@@ -3,15 +3,15 @@
 [[ -e /etc/serviceroute-lab ]] || { echo "This runs only in the container that tests/cluster/up.sh makes." >&2 && exit 2; }
 set -euo pipefail
 shopt -s inherit_errexit
-export PATH=/repository/tests/cluster:/tools:/kubernetes:/usr/bin HOME=/lab KUBECONFIG=/lab/kubeconfig
+export PATH=/repository/tests/cluster:/images/bin:/tools:/kubernetes:/usr/bin HOME=/lab KUBECONFIG=/lab/kubeconfig
 cd /repository || exit
 
 # Each node is named after its CNI plugin. Node N is 10.0.0.N and fd00::N, with pods in 10.244.N.0/24 and fd44:N::/64.
 nodes=(bridge ptp)
 declare -A number=([bridge]=11 [ptp]=12)
 tunnel_port=8479
-# In seconds. It only bounds a failure, so it allows for a very busy machine.
-patience=180
+# In seconds. It only bounds a failure, so it allows for a very busy machine. PATIENCE shortens it, for work on a proof.
+patience=${PATIENCE:-180}
 
 fail() {
     printf 'FAILED: %s\n' "$1" >&2

@@ -1,5 +1,6 @@
 #!/bin/bash
 # The agents and containerd restart under load with no loss, and new pods' first queries are answered afterwards.
+# Meanwhile the tunnel changes to a new key.
 . tests/cluster/proof/lib.sh
 . tests/cluster/proof/agents.sh
 . tests/cluster/proof/first-queries.sh
@@ -13,6 +14,7 @@ nri_connected() {
 }
 
 start_traffic restarts
+rotate rotate
 replacing_agents step install.md restart
 nri_connected 1
 more_traffic

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Helm changes values and upgrades the agents and the CRD, under load with no loss.
+# Meanwhile the tunnel changes to a key of our own.
 . tests/cluster/proof/lib.sh
 . tests/cluster/proof/agents.sh
 . tests/cluster/proof/traffic.sh
@@ -9,6 +10,7 @@ short_names() {
 }
 
 start_traffic upgrade
+rotate own-key
 replacing_agents step install.md values
 
 # The next release: a copy of this one, with another image tag and a changed CRD.

@@ -10,10 +10,15 @@ trap '(($? == 0)) || state.sh >&2' EXIT
 dns4=169.254.53.53 dns6=fd53::53 cache=198.18.0.10 cache_port=7000 store=198.18.0.20
 declare -A other=([bridge]=ptp [ptp]=bridge)
 
-# step PAGE NAME: runs the code block that follows `<!-- step: NAME -->` in a page of the docs.
+# block PAGE NAME: prints the code block that follows `<!-- step: NAME -->` in a page of the docs.
+block() {
+    sed -n "/^<!-- step: $2 -->\$/,/^\`\`\`\$/p" "docs/$1" | sed '1,2d;$d'
+}
+
+# step PAGE NAME: runs that block.
 step() {
     local block
-    block=$(sed -n "/^<!-- step: $2 -->\$/,/^\`\`\`\$/p" "docs/$1" | sed '1,2d;$d')
+    block=$(block "$1" "$2")
     [[ $block ]] || fail "docs/$1 has no step $2"
     bash -e -o pipefail -c "$block" </dev/null || fail "step $2 of docs/$1" "$block"
 }

@@ -46,8 +46,23 @@ nothing_failed() {
     done
 }
 
+tunnel_key() {
+    kubectl -n serviceroute-system get secret serviceroute-tunnel --output 'jsonpath={.data.key}'
+}
+
+# rotate STEP: changes the tunnel's key by that step of install.md. The traffic then goes on until the new one is in use.
+rotate() {
+    local old
+    old=$(tunnel_key)
+    step install.md "$1"
+    eventually tunnel_key
+    [[ $(tunnel_key) != "$old" ]] || fail "$1 left the key as it was"
+    traffic_ends=$((SECONDS + 18))
+}
+
 stop_traffic() {
     local node name
+    while ((SECONDS < ${traffic_ends-0})); do sleep 1; done
     more_traffic
     for node in "${nodes[@]}"; do touch "/lab/results/$traffic-$node/stop"; done
     for node in "${nodes[@]}"; do

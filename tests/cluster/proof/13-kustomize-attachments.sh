@@ -1,6 +1,7 @@
 #!/bin/bash
 # The kustomize folders install an agent for attachments and the lookup server. It restarts with no loss, and uninstalls.
 . tests/cluster/proof/lib.sh
+. tests/cluster/proof/accounts.sh
 . tests/cluster/proof/agents.sh
 . tests/cluster/proof/resolvers.sh
 
@@ -40,6 +41,12 @@ publish sandboxes import-ptp tenant 'dns: private'
 config/samples/grant-dns.sh sandboxes tenant "$(field dns ptp app=resolver .status.podIP)" "$frontend"
 agent ptp wait sandboxes/dns-udp --timeout "${patience}s"
 is 192.0.2.1 inside import-ptp "${query[@]}"
+
+# The operator's role covers the platform's kinds too.
+kubectl apply -k config/operator
+eventually as operator serviceroute wait sandboxes/dns-udp
+matches 'sandboxes/dns-udp' as operator serviceroute plan -n sandboxes
+matches 'sandboxes/import-ptp' as operator serviceroute routes --node ptp
 
 inside import-ptp sh -c "until [ -e /results/stop ]; do ${query[*]}; sleep 0.05; done >/results/answers 2>&1" &
 asking=$!

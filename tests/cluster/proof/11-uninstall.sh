@@ -12,5 +12,7 @@ for node in "${nodes[@]}"; do
     fails_with 'no servers could be reached' inside "import-$node" dig "@$dns4" "${who[@]}" +time=1
 done
 is "cache dns store" kubectl get csvcroute --output 'jsonpath={.items[*].metadata.name}'
-eventually is "" kubectl -n serviceroute-system get daemonsets,jobs,pods,roles,rolebindings --output name
+# The operators' binding is the administrator's own.
+eventually is rolebinding.rbac.authorization.k8s.io/serviceroute-operators \
+    kubectl -n serviceroute-system get daemonsets,jobs,pods,roles,rolebindings --output name
 is "" kubectl get clusterroles,clusterrolebindings --selector app.kubernetes.io/name=serviceroute --output name
