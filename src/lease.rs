@@ -18,6 +18,8 @@ use crate::watch::{Collection, Failure, Head, change};
 
 pub const DEFAULT_NAMESPACE: &str = "serviceroute-system";
 pub const RENEWAL: Duration = Duration::from_secs(30);
+/// A Lease must stay small however much is wrong.
+pub const MOST_LISTED: usize = 64;
 const LIFETIME: SignedDuration = SignedDuration::from_secs(45);
 const NODE: &str = "serviceroute.dev/node";
 const REPORT: &str = "serviceroute.dev/report";
@@ -42,8 +44,8 @@ pub struct Report {
     pub routes: String,
     /// Stands for the names of all the policies that it holds.
     pub policies: String,
-    /// The policies that it has withdrawn last.
-    pub revoked: Vec<Key>,
+    /// The policies and routes that it has withdrawn last.
+    pub revoked: Vec<String>,
     /// Whether it is connected to the runtime. Absent without pods.
     pub nri: Option<bool>,
     pub tunnel: Option<Tunnel>,

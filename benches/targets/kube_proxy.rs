@@ -34,20 +34,17 @@ impl Routed {
         lab.api.apply(&builtin::node(name, &node.address.to_string(), "203.0.113.1"));
         Self { client, server, node }
     }
+}
 
-    /// Told to leave alone the connection-tracking settings, some of which are the whole machine's.
-    pub fn kube_proxy(&self, lab: &Lab, flags: &[&str]) -> Process {
-        let mut command = Command::new(assets::program("kube-proxy"));
-        command.args(["--proxy-mode=nftables", "--oom-score-adj=0", "--conntrack-max-per-core=0"]);
-        command.args([
-            "--conntrack-tcp-timeout-established=0",
-            "--conntrack-tcp-timeout-close-wait=0",
-        ]);
-        command
-            .args(["--hostname-override", &self.node.name, "--kubeconfig"])
-            .arg(lab.control_plane.kubeconfig("admin"));
-        self.node.netns.enter(|| Process::spawn(command.args(flags), lab.path("kube-proxy.log")))
-    }
+/// Told to leave alone the connection-tracking settings, some of which are the whole machine's.
+pub fn start(lab: &Lab, node: &Node, flags: &[&str]) -> Process {
+    let mut command = Command::new(assets::program("kube-proxy"));
+    command.args(["--proxy-mode=nftables", "--oom-score-adj=0", "--conntrack-max-per-core=0"]);
+    command.args(["--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0"]);
+    command
+        .args(["--hostname-override", &node.name, "--kubeconfig"])
+        .arg(lab.control_plane.kubeconfig("admin"));
+    node.netns.enter(|| Process::spawn(command.args(flags), lab.path("kube-proxy.log")))
 }
 
 pub fn service_address(number: u32) -> SocketAddr {
@@ -85,7 +82,7 @@ pub fn run(report: &mut Report) {
             &lab,
             timed.iter().map(|(_, slice)| (*slice).clone().set("/endpoints", json!([]))),
         );
-        let _proxy = routed.kube_proxy(&lab, flags);
+        let _proxy = start(&lab, &routed.node, flags);
         eventually(|| routed.client.try_ask(service_address(0)));
         eventually(|| {
             routed.client.try_ask(timed[0].0).err().ok_or("the rules are not written yet")

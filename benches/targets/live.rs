@@ -80,7 +80,7 @@ pub fn large(report: &mut Report) {
 
 fn reconciles(agent: &Agent) -> f64 {
     until(|| agent.public.metrics(), |it| it.sum("workqueue_depth") == 0.0)
-        .sum("controller_runtime_reconcile_total")
+        .sum(r#"controller_runtime_reconcile_total{controller="serviceroutepolicy"}"#)
 }
 
 fn reconciles_per_event(site: &Site, agent: &Agent, report: &mut Report) {
@@ -177,6 +177,7 @@ fn queue_wait(before: &Metrics, after: &Metrics, share: f64) -> f64 {
     let buckets = after
         .series(NAME)
         .zip(before.series(NAME))
+        .filter(|((labels, _), _)| labels.contains("serviceroutepolicy"))
         .map(|((labels, now), (_, then))| (bound(labels), now - then));
     let buckets = [(0.0, 0.0)].into_iter().chain(buckets).collect_vec();
     let rank = share * buckets[buckets.len() - 1].1;

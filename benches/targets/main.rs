@@ -5,18 +5,22 @@
 mod cell;
 mod chart;
 mod churn;
+mod events;
+mod failover;
 mod first_answer;
+mod flows;
 mod kube_proxy;
 mod live;
 mod lookups;
 mod packets;
+mod pods;
 mod replayed;
 mod report;
 mod site;
 mod writes;
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use clap::{Parser, ValueEnum};
 use serde_json::Value;
@@ -45,18 +49,23 @@ enum Group {
     Large,
     Replayed,
     Writes,
+    Pods,
+    Flows,
+    Failover,
+    Events,
     KubeProxy,
     Packets,
     Lookups,
 }
 
-fn main() {
+fn main() -> ExitCode {
     let Arguments { mut groups, quick, child, .. } = Arguments::parse();
     if let Some(job) = child {
-        return match job.split_once(':').unwrap() {
+        match job.split_once(':').unwrap() {
             ("lookups", pods) => println!("{}", lookups::in_process(pods.parse().unwrap())),
             (_, name) => println!("{}", replayed::in_process(name)),
-        };
+        }
+        return ExitCode::SUCCESS;
     }
     assert!(lab::can_isolate(), "the benchmarks need root");
     if groups.is_empty() {
@@ -73,6 +82,10 @@ fn main() {
             Group::Large => live::large,
             Group::Replayed => replayed::run,
             Group::Writes => writes::run,
+            Group::Pods => pods::run,
+            Group::Events => events::run,
+            Group::Flows => flows::run,
+            Group::Failover => failover::run,
             Group::KubeProxy => kube_proxy::run,
             Group::Packets => packets::run,
             Group::Lookups => lookups::run,
@@ -81,7 +94,7 @@ fn main() {
         // A lab takes its thread into namespaces of its own.
         std::thread::scope(|scope| scope.spawn(|| run(&mut report)).join()).unwrap();
     }
-    report.finish(Path::new(env!("CARGO_TARGET_TMPDIR")));
+    report.finish(Path::new(env!("CARGO_TARGET_TMPDIR")))
 }
 
 /// Runs a job in a process of its own, so that its memory can be measured.

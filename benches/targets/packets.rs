@@ -25,7 +25,7 @@ pub fn run(report: &mut Report) {
     {
         // The rules outlive it.
         let (_proxy, _server) = (
-            proxied.kube_proxy(&lab, &[]),
+            kube_proxy::start(&lab, &proxied.node, &[]),
             lab::dns::Resolver::start(&proxied.server, "", BACKEND),
         );
         eventually(|| proxied.client.try_ask(kube_proxy::service_address(0)));

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -118,7 +119,8 @@ impl Report {
         self.row(measure, target, result, Some(met));
     }
 
-    pub fn finish(self, folder: &Path) {
+    /// It fails if a target was missed.
+    pub fn finish(self, folder: &Path) -> ExitCode {
         println!("\n| Measure | Target | Result | Met |\n| --- | --- | --- | --- |");
         for Row { measure, target, result, met } in &self.rows {
             let verdict = met.map_or("", |met| if met { "yes" } else { "**no**" });
@@ -131,5 +133,6 @@ impl Report {
             crate::chart::draw(&self.curves, &folder.join("first-answer.svg")).unwrap();
             println!("Wrote {}", folder.join("first-answer.svg").display());
         }
+        ExitCode::from(u8::from(self.rows.iter().any(|row| row.met == Some(false))))
     }
 }

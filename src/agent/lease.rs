@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::state::State;
 use super::{Agent, Settings};
 use crate::api::{Name, Object, parse};
-use crate::lease::{Lease, RENEWAL, Report, Tunnel, policies_digest};
+use crate::lease::{Lease, MOST_LISTED, RENEWAL, Report, Tunnel, policies_digest};
 use crate::server::{Counters, register};
 use crate::source::Workloads;
 use crate::status::Write;
@@ -24,8 +24,6 @@ const GAP: Duration = Duration::from_millis(500);
 const SURVEY: Duration = Duration::from_secs(2);
 /// A new peer answers, or is found silent, within this time.
 const PEER_CHECK: Duration = Duration::from_secs(3);
-/// The Lease is for people, and must stay small however much is wrong.
-const MOST_LISTED: usize = 64;
 
 fn troubles(state: &State) -> Vec<crate::controller::Trouble> {
     state.controller.troubles().into_iter().take(MOST_LISTED).collect()
@@ -117,7 +115,7 @@ impl Keeper {
             admin_port: self.admin_port,
             routes: format!("{:016x}", controller.routes_stamp()),
             policies: policies_digest(controller.held_policies()),
-            revoked: controller.revoked_policies().cloned().collect(),
+            revoked: controller.revoked().map(ToString::to_string).collect(),
             nri: state.has_runtime,
             tunnel: state.has_key.map(|has_key| Tunnel {
                 has_key,

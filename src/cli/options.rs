@@ -37,6 +37,10 @@ impl Cluster {
             .context("cannot find a cluster; set KUBECONFIG or pass --kubeconfig")?;
         // The client's own silent retries would hide a struggling server from logs and metrics.
         config.default_retry = false;
+        // Otherwise it insists on the system's certificates, which the image lacks, to then ignore them.
+        if config.accept_invalid_certs {
+            config.root_cert.get_or_insert_default();
+        }
         config.connect_timeout = Some(Duration::from_secs(5));
         Ok(config.try_into()?)
     }

@@ -178,18 +178,17 @@ impl Ledger {
             return Err(why.clone());
         }
         let remote = sets().filter(|set| !set.has_local_taker).flat_map(|set| &set.peers);
-        let mut peers = remote.chain(&entry.peer).peekable();
-        match peers.peek().and_then(|&&peer| inputs.pods.node(peer)) {
-            Some(node) if peers.clone().all(|peer| self.silent.contains(peer)) => {
-                Err(NotInstalled::SilentNode(node.name.clone()))
-            }
-            None if peers.clone().next().is_some()
-                && peers.all(|&it| inputs.pods.node(it).is_none()) =>
-            {
-                Err(NotInstalled::UnknownNode)
-            }
-            _ => Ok(()),
+        let mut peers = remote
+            .chain(&entry.peer)
+            .map(|peer| (inputs.pods.node(*peer), self.silent.contains(peer)));
+        if peers.clone().next().is_none()
+            || peers.clone().any(|(node, is_silent)| node.is_some() && !is_silent)
+        {
+            return Ok(());
         }
+        let silent = peers.find_map(|(node, _)| node);
+        Err(silent
+            .map_or(NotInstalled::UnknownNode, |node| NotInstalled::SilentNode(node.name.clone())))
     }
 
     /// One reason why the consumer's routes need another try, if they do.
@@ -243,9 +242,11 @@ impl Ledger {
     }
 }
 
-/// The nodes of the members that take new flows first.
+/// The nodes of the members that take new flows first, and of a few that would if those failed.
 fn peers_among(members: &[Member]) -> Vec<NodeId> {
-    let best = members.first().and_then(|member| member.rank);
-    let takers = members.iter().filter(|member| best.is_some() && member.rank == best);
-    takers.filter_map(|member| member.node).unique().collect()
+    const FALLBACKS: usize = 16;
+    let takers = &members[..members.partition_point(|member| member.rank.is_some())];
+    let (best, others) = takers.split_at(takers.partition_point(|it| it.rank == takers[0].rank));
+    let fallbacks = others.iter().filter_map(|member| member.node).unique().take(FALLBACKS);
+    best.iter().filter_map(|member| member.node).chain(fallbacks).unique().collect()
 }

@@ -17,7 +17,7 @@ mod view;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -52,6 +52,8 @@ pub struct Controller {
     policies: Policies,
     pods: Pods,
     ledger: Ledger,
+    /// The policies and routes that were deleted last, latest first.
+    revoked: VecDeque<Key>,
     news: News,
     has_started: bool,
     metrics: Metrics,
@@ -95,6 +97,7 @@ impl Controller {
             policies: Policies::default(),
             pods: Pods::default(),
             ledger: Ledger::new(dataplane),
+            revoked: VecDeque::new(),
             news: News::default(),
             has_started: false,
             metrics: Metrics::new(registry),
@@ -261,6 +264,18 @@ impl Controller {
     fn requeue_set(&mut self, set: crate::route::SetId, cause: Cause, at: Instant) {
         if self.ledger.mark_stale(set) {
             self.enqueue(Subject::Set(set), Scope::Everything, Lane::Urgent, cause, at);
+        }
+    }
+
+    fn note_presence(&mut self, key: &Key, was_held: bool, is_held: bool) {
+        const REMEMBERED: usize = 16;
+        if is_held && let Some(place) = self.revoked.iter().position(|it| it == key) {
+            self.revoked.remove(place);
+            self.news.report = true;
+        } else if was_held && !is_held {
+            self.revoked.push_front(key.clone());
+            self.revoked.truncate(REMEMBERED);
+            self.news.report = true;
         }
     }
 

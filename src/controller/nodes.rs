@@ -24,7 +24,8 @@ impl Controller {
 
     /// The nodes that new flows go to through the tunnel.
     pub fn peers(&self) -> HashSet<NodeId> {
-        self.ledger.peers().collect()
+        // A slice can name any number of nodes that do not exist.
+        self.ledger.peers().filter(|&id| self.inputs.pods.node(id).is_some()).collect()
     }
 
     /// The peers that do not answer, in order.

@@ -1,6 +1,6 @@
 //! What the controller can tell the rest of the agent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -166,7 +166,31 @@ impl Controller {
             });
             trouble.count += 1;
         }
+        for (key, count) in self.unreachable_producers() {
+            let why =
+                "a ready entry of its Service names no pod of this node that has a veth".into();
+            troubles.entry(key).or_insert(Trouble { route: key.to_string(), count, why });
+        }
         troubles.into_values().collect()
+    }
+
+    /// By route. Only a producer's own node can tell.
+    fn unreachable_producers(&self) -> impl Iterator<Item = (&Key, usize)> {
+        let bound = self.pods.held.iter().filter(|(_, held)| held.unbound.is_none());
+        let bound: HashSet<_> =
+            bound.flat_map(|(&id, held)| [id].into_iter().chain(held.pod.binding.alias)).collect();
+        let namespaces: HashSet<_> =
+            self.pods.held.values().map(|held| held.pod.key.namespace()).collect();
+        self.inputs.pods.routes().filter_map(move |route| {
+            let services = match route.is_per_namespace() {
+                true => namespaces.iter().map(|name| route.service_for(name)).collect(),
+                false => vec![route.service.clone()],
+            };
+            let ready =
+                services.iter().flat_map(|it| self.inputs.pods.ready_on(it, self.inputs.node_id));
+            let count = ready.filter(|id| !bound.contains(id)).unique().count();
+            (count > 0).then_some((&route.key, count))
+        })
     }
 
     /// Stands for the version of every route that has been applied.
@@ -179,9 +203,9 @@ impl Controller {
         self.policies.reconciled.keys().chain(self.policies.failing()).unique()
     }
 
-    /// The policies that were deleted last, and of which nothing is left here.
-    pub fn revoked_policies(&self) -> impl Iterator<Item = &Key> {
-        self.policies.revoked.iter().filter(|policy| !self.policies.has_failures(policy))
+    /// The policies and routes that were deleted last, and of which nothing is left here.
+    pub fn revoked(&self) -> impl Iterator<Item = &Key> {
+        self.revoked.iter().filter(|policy| !self.policies.has_failures(policy))
     }
 
     /// A workload of this node's, or a consumer of one, and whether it is a pod.

@@ -294,8 +294,16 @@ impl Cell {
 
     /// One of each family that the cluster's pods are seen to have.
     pub(super) fn usual_addresses(&self) -> Vec<IpAddr> {
+        let pods = self.pods().filter(|pod| pod.exempt.is_none());
+        let known =
+            pods.flat_map(|pod| &pod.addresses).copied().unique_by(IpAddr::is_ipv4).collect_vec();
+        // Tenants write slices, which therefore count only in files whose pods have no status.
         let entries = self.all_slices().filter_map(|slice| slice.entries().first());
-        entries.map(|entry| entry.address).unique_by(IpAddr::is_ipv4).collect()
+        if known.is_empty() {
+            entries.map(|entry| entry.address).unique_by(IpAddr::is_ipv4).collect()
+        } else {
+            known
+        }
     }
 }
 

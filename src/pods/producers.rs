@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use itertools::Itertools;
 
 use super::objects::NamedPort;
-use super::slice::Entry;
+use super::slice::{Entry, Slice};
 use super::{Cell, ProducerState, ServiceRoute};
 use crate::Key;
 use crate::api::{Locality, Name, Protocol};
@@ -26,6 +26,8 @@ pub struct Backends {
     is_ipv4: bool,
     pub locality: Locality,
     capacity: usize,
+    /// How many entries are looked at, which bounds the time that one tenant's slices can take.
+    examined: usize,
 }
 
 impl Backends {
@@ -44,6 +46,7 @@ impl Backends {
             is_ipv4: dialled.is_ipv4(),
             locality: route.locality,
             capacity: budget / ports,
+            examined: 2 * budget,
         }
     }
 
@@ -76,16 +79,18 @@ impl Cell {
                 rank: backends.rank(state, is_local),
             })
         };
-        let mut members = Vec::new();
-        for slice in self.slices(&backends.service) {
-            let mut ports = slice.ports.iter();
-            if let Some(port) =
-                ports.find(|it| it.name == backends.port && it.protocol == backends.protocol)
-            {
-                members
-                    .extend(slice.entries().iter().filter_map(|entry| member(entry, port.number)));
-            }
-        }
+        let is_of_family = |slice: &&Slice| {
+            slice.entries().first().is_some_and(|it| it.address.is_ipv4() == backends.is_ipv4)
+        };
+        let slices = self.slices(&backends.service).filter(is_of_family).filter_map(|slice| {
+            let port = slice
+                .ports
+                .iter()
+                .find(|it| it.name == backends.port && it.protocol == backends.protocol)?;
+            Some(slice.entries().iter().map(|entry| (entry, port.number)))
+        });
+        let entries = slices.flatten().take(backends.examined);
+        let mut members = entries.filter_map(|(entry, port)| member(entry, port)).collect_vec();
         // Where not all fit, each node takes another part.
         members.sort_by_key(|it| (it.rank.unwrap_or(u8::MAX), it.workload.0 ^ node.0, it.address));
         members.into_iter().unique_by(|member| member.workload).take(backends.capacity).collect()
@@ -101,6 +106,13 @@ impl Cell {
             }
             _ => entry.state,
         }
+    }
+
+    pub fn ready_on(&self, service: &Key, node: NodeId) -> impl Iterator<Item = WorkloadId> {
+        let entries = self.slices(service).flat_map(|slice| slice.entries());
+        entries
+            .filter(move |it| it.node == node && self.state_of(it) == ProducerState::Ready)
+            .map(|it| it.workload)
     }
 
     pub fn ready_producers(&self, service: &Key) -> usize {

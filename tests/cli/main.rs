@@ -2,6 +2,7 @@
 
 mod explain;
 mod manifests;
+mod pods;
 mod usage;
 
 use std::io::Write;

@@ -15,7 +15,8 @@ scenarios! {
     [] =>
         a_plan_from_the_cluster_equals_one_from_kubectls_output,
         diff_warns_of_a_conflict_before_it_is_applied,
-        wait_says_what_is_missing,
+        diff_shows_what_a_route_would_give_and_refuse,
+wait_says_what_is_missing,
         kubectl_runs_it_as_a_plugin;
     [Root] =>
         routes_shows_the_agents_view_with_counts,
@@ -101,6 +102,27 @@ fn diff_warns_of_a_conflict_before_it_is_applied(lab: &Lab) {
     let rival = policy("rival", &other).frontend(&blue.vpc, blue.frontend);
     insta::assert_snapshot!("diff_conflict", diff(&[other, rival.clone()]));
     assert!(lab.api.request("GET", &rival.path(), None).is_err());
+}
+
+fn diff_shows_what_a_route_would_give_and_refuse(lab: &Lab) {
+    use lab::pods::{route, service, slices};
+    let (service, resolver) =
+        (service("dns/resolver"), lab::builtin::pod("dns/resolver-a", &["10.0.1.2", "fd00::2"]));
+    lab.api.apply_all(slices(&lab.api.apply(&service), &[(&resolver, "ready")]));
+    lab.api.apply(&lab::builtin::pod("shop/web", &["10.0.1.3"]));
+    let diff = |object: Object| {
+        let file = lab.path("route.json");
+        fs::write(&file, object.to_string()).unwrap();
+        transcript(lab, &["diff", "-f", file.to_str().unwrap()])
+    };
+    let first = diff(route("dns", "dns/resolver"));
+    lab.api.apply(&route("dns", "dns/resolver"));
+    let later = [
+        route("dns", "dns/resolver"),
+        route("rival", "dns/resolver").set("/spec/to/locality", "Any"),
+    ]
+    .map(diff);
+    insta::assert_snapshot!("diff_pods", [first, later.join("----\n")].join("----\n"));
 }
 
 fn wait_says_what_is_missing(lab: &Lab) {

@@ -110,7 +110,13 @@ pub fn run(trials: impl IntoIterator<Item = Vec<Trial>>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     // The scenarios mostly wait, so more of them than cores can run at once.
     arguments.test_threads.get_or_insert(5);
-    let conclusion = libtest_mimic::run(&arguments, trials.into_iter().flatten().collect());
+    // The command line takes only one filter.
+    let named = env::var("LAB_SCENARIOS").ok();
+    let is_named = |trial: &Trial| {
+        named.as_ref().is_none_or(|names| names.split(',').any(|it| it == trial.name()))
+    };
+    let conclusion =
+        libtest_mimic::run(&arguments, trials.into_iter().flatten().filter(is_named).collect());
     if conclusion.num_ignored > 0 && env::var_os("CI").is_some() {
         eprintln!("CI must run every test, and {} were ignored", conclusion.num_ignored);
         return ExitCode::FAILURE;

@@ -87,10 +87,8 @@ pub fn check_withdrawn(
         return Ok(Progress::Waiting(vec!["it has not been deleted".into()]));
     }
     history.note(None, policies_digest(policies.iter().map(|policy| &policy.key)));
-    // A Lease from before the policy was even created would have the right digest too.
-    let has_withdrawn = |Lease { node, report, .. }: &Lease| {
-        report.revoked.contains(key)
-            || cluster.renewed.contains(node) && history.stamps.contains(&report.policies)
+    let has_withdrawn = |lease: &Lease| {
+        cluster.has_withdrawn(lease, key, history.stamps.contains(&lease.report.policies))
     };
     let missing = agents.iter().filter_map(|(node, lease)| {
         let fault = lease.absence(Timestamp::now());

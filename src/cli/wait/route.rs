@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Goal, History, Progress, Watched};
 use crate::Key;
-use crate::lease::Report;
+use crate::lease::{MOST_LISTED, Report};
 use crate::pods::ServiceRoute;
 
 pub fn check(
@@ -41,10 +41,15 @@ pub fn check(
     let behind = nodes.iter().filter_map(|&node| {
         let fault = match agents.get(node) {
             None => "it has no agent for pods".into(),
-            Some(lease) => lease
-                .absence(now)
-                .map(String::from)
-                .or_else(|| fault(&lease.report, key, history))?,
+            Some(lease) => lease.absence(now).map(String::from).or_else(|| {
+                let is_current = history.stamps.contains(&lease.report.routes);
+                match goal {
+                    Goal::Delete if cluster.has_withdrawn(lease, key, is_current) => None,
+                    Goal::Delete => Some("it has not confirmed the withdrawal".into()),
+                    Goal::Installed if is_current => trouble(&lease.report, key),
+                    Goal::Installed => Some("it has not applied this version".into()),
+                }
+            })?,
         };
         Some(format!("{node}: {fault}"))
     });
@@ -56,10 +61,17 @@ pub fn check(
     Ok(Progress::of(missing, nodes.len(), routes.is_empty() && unserved.is_empty()))
 }
 
-fn fault(report: &Report, key: &Key, history: &History) -> Option<String> {
-    if !history.stamps.contains(&report.routes) {
-        return Some("it has not applied this version".into());
+fn trouble(report: &Report, key: &Key) -> Option<String> {
+    match report.troubles.iter().find(|trouble| trouble.route == key.name()) {
+        Some(trouble) => {
+            Some(format!("{} of its routes carry nothing: {}", trouble.count, trouble.why))
+        }
+        // Routes are listed before policies, so this one may have been cut off.
+        None if report.troubles.len() >= MOST_LISTED
+            && report.troubles.iter().all(|it| *it.route < *key.name()) =>
+        {
+            Some("more routes carry nothing there than it can list".into())
+        }
+        None => None,
     }
-    let trouble = report.troubles.iter().find(|trouble| trouble.route == key.name())?;
-    Some(format!("{} of its routes carry nothing: {}", trouble.count, trouble.why))
 }

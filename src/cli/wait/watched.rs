@@ -33,7 +33,7 @@ pub struct Watched {
     /// Those of the policy that is waited for.
     pub acknowledgments: Vec<Acknowledgment>,
     /// The nodes whose Lease has been written since the wait began.
-    pub renewed: HashSet<String>,
+    renewed: HashSet<String>,
     leases: BTreeMap<Key, Lease>,
     /// `None` until the Leases are listed, or cannot be.
     lease_access: Option<Result<(), Failure>>,
@@ -145,6 +145,13 @@ impl Watched {
         let serving =
             self.leases.values().filter(|it| it.report.workloads.contains(&self.workloads));
         Ok(serving.map(|lease| (&*lease.node, lease)).collect())
+    }
+
+    /// `is_current` is whether the agent's state is one that the cluster has had since the deletion. A
+    /// Lease from before the subject was even created would say so too, and does not count.
+    pub fn has_withdrawn(&self, lease: &Lease, subject: &Key, is_current: bool) -> bool {
+        lease.report.revoked.contains(&subject.to_string())
+            || is_current && self.renewed.contains(&lease.node)
     }
 
     pub fn explain_no_agents(&self) -> String {

@@ -54,7 +54,7 @@ pub struct HeldPod {
     pub granted: Vec<(RouteId, Key, Counts)>,
     /// Of all that was written.
     fingerprint: u64,
-    unbound: Option<NotInstalled>,
+    pub unbound: Option<NotInstalled>,
 }
 
 impl Controller {

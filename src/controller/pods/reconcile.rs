@@ -35,6 +35,7 @@ impl Controller {
         {
             info!(route = %key, reason = %verdict.reason, detail = verdict.message, "verdict");
         }
+        self.note_presence(key, old.is_some(), new.is_some());
         if old != new {
             self.news.note_status(key, lane);
             self.news.report |= old.map(|it| it.stamp) != new.as_ref().map(|it| it.stamp);

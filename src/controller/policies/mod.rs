@@ -4,7 +4,7 @@ mod bindings;
 mod reconcile;
 mod routes;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -42,8 +42,7 @@ pub struct Policies {
     pub names: HashMap<WorkloadId, Key>,
     /// The consumers that each policy must try again.
     failures: Index<Key, (WorkloadId, Key)>,
-    /// The policies that were deleted last, latest first.
-    pub revoked: VecDeque<Key>,
+
     /// When every node will have crossed the deadline that last requeued a policy.
     pub settles_at: HashMap<Key, Timestamp>,
     /// What the updates so far leave to do once all of them are in.

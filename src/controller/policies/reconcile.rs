@@ -146,7 +146,7 @@ impl Controller {
     fn record_verdict(&mut self, key: &Key, lane: Lane) {
         let old = self.policies.reconciled.remove(key);
         let Some(policy) = self.cell().policies().get(key) else {
-            return self.note_revocation(key, old.is_some());
+            return self.note_presence(key, old.is_some(), false);
         };
         let verdict = self.inputs.tracker.decide(policy).0;
         let new = Reconciled { uid: policy.uid.clone(), generation: policy.generation, verdict };
@@ -160,19 +160,7 @@ impl Controller {
         if old.as_ref() != Some(&new) {
             self.news.note_status(key, lane);
         }
-        if let Some(place) = self.policies.revoked.iter().position(|it| it == key) {
-            self.policies.revoked.remove(place);
-            self.news.report = true;
-        }
+        self.note_presence(key, old.is_some(), true);
         self.policies.reconciled.insert(key.clone(), new);
-    }
-
-    fn note_revocation(&mut self, key: &Key, was_held: bool) {
-        const REMEMBERED: usize = 16;
-        if was_held {
-            self.policies.revoked.push_front(key.clone());
-            self.policies.revoked.truncate(REMEMBERED);
-            self.news.report = true;
-        }
     }
 }

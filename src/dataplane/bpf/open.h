@@ -106,12 +106,13 @@ __noinline int open_flow(bool is_new) {
 }
 
 /* Traffic that is not ours is going to a workload from a port that our flows could have. It keeps
- * that port, and a flow that has it moves on with its next packet. */
+ * that port, and a flow that has it moves on with its next packet. One that is in use stays, since
+ * the packet's source may be forged. */
 static __always_inline void yield_port(const struct tuple *served) {
     __u8 seen = 1;
     if (!bpf_map_lookup_elem(&strangers, served))
         bpf_map_update_elem(&strangers, served, &seen, BPF_ANY);
     struct flow *flow = bpf_map_lookup_elem(&flows, served);
-    if (flow && !is_open_connection(flow))
+    if (flow && is_spent(flow))
         forget_flow(flow, flow->last_seen);
 }

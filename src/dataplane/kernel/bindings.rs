@@ -225,8 +225,18 @@ impl Bindings {
             Place::Sandbox(path) => self.veths.of_sandbox(path, &bound.binding.addresses)?,
             _ => None,
         };
-        // A pod keeps its veth whatever addresses it or its neighbours take later.
-        let earlier = self.table.get(&id.0).and_then(|it| self.interfaces.with_id(it.interface));
+        // A pod keeps its veth whatever addresses it or its neighbours take later. But one that was
+        // found by a status which is now out of date may be another pod's.
+        let (mut entry, addresses) = (self.table.get(&id.0), &bound.binding.addresses);
+        if entry
+            .take_if(|entry| {
+                addresses.first().is_some_and(|&it| !entry.next_hops.contains(&it.into()))
+            })
+            .is_some()
+        {
+            bound.veth = 0;
+        }
+        let earlier = entry.and_then(|it| self.interfaces.with_id(it.interface));
         let earlier = earlier.filter(|link| was_bound || !self.pods.contains_key(&link.index));
         let link: Link = match (reported, earlier) {
             (Some(link), _) => link,

@@ -42,8 +42,10 @@ config/samples/grant-dns.sh sandboxes tenant "$(field dns ptp app=resolver .stat
 agent ptp wait sandboxes/dns-udp --timeout "${patience}s"
 is 192.0.2.1 inside import-ptp "${query[@]}"
 
-# The operator's role covers the platform's kinds too.
+# The operator's role covers the platform's kinds too. One of its two bindings went with the namespace.
 kubectl apply -k config/operator
+kubectl delete clusterrolebinding serviceroute-operators
+step troubleshooting.md grant
 eventually as operator serviceroute wait sandboxes/dns-udp
 matches 'sandboxes/dns-udp' as operator serviceroute plan -n sandboxes
 matches 'sandboxes/import-ptp' as operator serviceroute routes --node ptp

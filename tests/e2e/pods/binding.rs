@@ -15,6 +15,7 @@ scenarios! {
         a_new_pods_first_query_is_answered_from_either_node,
         without_nri_a_pod_is_found_by_its_addresses,
         a_recreated_sandbox_is_bound_anew,
+a_status_that_was_out_of_date_leaves_no_pod_on_anothers_veth,
         a_pod_that_takes_anothers_address_gains_nothing_and_takes_nothing_away,
         a_pod_without_a_veth_starts_and_is_explained,
         a_malformed_frame_costs_no_pod_and_no_packet,
@@ -68,6 +69,16 @@ fn without_nri_a_pod_is_found_by_its_addresses(lab: &Lab) {
         agent.wait_for_pod(web, 1);
         Family::BOTH.into_iter().for_each(|family| drop(web.ask(family.frontend())));
     }
+}
+
+fn a_status_that_was_out_of_date_leaves_no_pod_on_anothers_veth(lab: &Lab) {
+    let (node, _resolver) = shop(lab);
+    let [web, heir] = ["shop/web", "other/heir"].map(|key| lab.starting_pod(&node, key, |pod| pod));
+    lab.api.set_status(&web.object().clone().set("/status", &heir.object()["status"]));
+    let _agent = lab.pod_agent(&node).start();
+    [&web, &heir].into_iter().for_each(|pod| lab.api.set_status(pod.object()));
+    lab::eventually(|| web.try_ask(V4.frontend()));
+    assert!(heir.try_ask(V4.frontend()).is_err());
 }
 
 fn a_recreated_sandbox_is_bound_anew(lab: &Lab) {

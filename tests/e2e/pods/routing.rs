@@ -126,8 +126,9 @@ fn a_crashed_producer_gets_no_query(lab: &Lab) {
     let web = lab.pod(&nodes[0], "shop/web");
     lab.serve("dns/resolver", &[(&near, "ready"), (&far, "ready")]);
     lab.api.apply(&route("dns", "dns/resolver"));
-    let _agents = nodes.each_ref().map(|node| lab.pod_agent(node).start());
+    let agents = nodes.each_ref().map(|node| lab.pod_agent(node).start());
     assert_eq!(web.ask(V4.frontend()).producer, "near");
+    assert_eq!(agents[0].metric("serviceroute_tunnel_peers"), 1.0, "the fallback is not checked");
     // Its slice still says that it is ready.
     near.servers.clear();
     assert_eq!(shares(&web), [("far".into(), 300)].into());
@@ -193,6 +194,8 @@ fn a_slice_cannot_lead_to_another_namespaces_pod(lab: &Lab) {
         crate::probes::packets(&agents[1], "request") + crate::probes::packets(&agents[0], "reply"),
         0.0
     );
+    let wait = lab.serviceroute().args(["wait", "csvcroute/dns", "--timeout=0s"]).output().unwrap();
+    assert!(String::from_utf8(wait.stdout).unwrap().contains("names no pod of this node"));
 }
 
 fn a_route_may_come_before_its_service_and_shows_it_in_kubectl(lab: &Lab) {

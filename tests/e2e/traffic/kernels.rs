@@ -2,21 +2,25 @@
 
 use std::process::Command;
 
-use lab::{Lab, repository, run};
+use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
+use std::time::Instant;
+
+use lab::{Lab, PATIENCE, dns, repository, run};
+
+use crate::site::{Site, Source, dialling};
 
 use crate::harness::scenarios;
 
 scenarios! {
+    [Root] => packets_are_carried_split_and_refused;
     [Root, Kernel("6.12")] => the_main_scenarios_pass_on_linux_6_12;
     [Root, Kernel("6.1"), Program("bpftool")] => the_programs_pass_the_verifier_of_linux_6_1;
 }
 
-const ON_6_12: [&str; 5] = [
-    "remote::traffic_crosses_nodes",
-    "pods::binding::a_new_pods_first_query_is_answered_from_either_node",
-    "traffic::refusals::a_withdrawal_resets_the_open_flows",
+/// Each start of an agent takes many seconds there, so one scenario does the work of several.
+const ON_6_12: [&str; 2] = [
+    "traffic::kernels::packets_are_carried_split_and_refused",
     "traffic::sizes::a_large_datagram_reaches_a_remote_producer_with_a_small_link",
-    "traffic::sizes::the_tunnel_carries_all_that_fits_both_ends_without_icmp",
 ];
 
 fn boot(series: &str) -> Command {
@@ -33,9 +37,48 @@ fn the_programs_pass_the_verifier_of_linux_6_1(_: &Lab) {
     assert_eq!(loaded.lines().count(), 6, "{loaded}");
 }
 
+fn packets_are_carried_split_and_refused(lab: &Lab) {
+    for source in [Source::Pods, Source::Srv6] {
+        let mut site = Site::new(lab, source);
+        let mut producer = site.producer(0, "resolver");
+        let consumers = [site.consumer(0, "web-a"), site.consumer(1, "web-b")];
+        site.start(&["--audit-interval=10s"]);
+        let mut streams = Vec::new();
+        for (web, family) in dialling(&consumers) {
+            dns::ask(&web.udp(0, family.frontend()), dns::LARGE, PATIENCE).unwrap();
+            streams.push(web.connect(family.frontend(), PATIENCE).unwrap());
+            let stray = web.udp(0, (family.frontend().ip(), 22).into());
+            assert_eq!(
+                dns::ask(&stray, dns::WHOAMI, PATIENCE).unwrap_err().kind(),
+                ConnectionRefused
+            );
+        }
+        producer.servers.clear();
+        super::sizes::echo_over_tcp(&producer, &consumers, 1 << 18);
+        site.grants.iter().for_each(|grant| lab.api.delete(grant));
+        site.settle();
+        streams
+            .iter_mut()
+            .for_each(|it| assert_eq!(dns::ask_over(it).unwrap_err().kind(), ConnectionReset));
+        site.assert_no_leaks();
+
+        let (_link, took) = site.nodes[0].netns.enter(|| {
+            let started = Instant::now();
+            (crate::hook::drop_everything("outside", true), started.elapsed())
+        });
+        println!("attaching a program took {took:.1?}");
+        drop((consumers, producer, site));
+        lab.reset();
+    }
+}
+
 fn the_main_scenarios_pass_on_linux_6_12(lab: &Lab) {
     let mut command = boot("6.12");
     command.envs(lab.control_plane.for_guest()).arg(std::env::current_exe().unwrap());
-    let output = run(command.args(["--test-threads=1", "--exact"]).args(ON_6_12));
+    let output = run(command.arg("--test-threads=1").env("LAB_SCENARIOS", ON_6_12.join(",")));
     assert!(output.contains(&format!("ok. {} passed", ON_6_12.len())), "{output}");
+    output
+        .lines()
+        .filter_map(|line| line.split_once("attaching"))
+        .for_each(|(_, rest)| println!("On Linux 6.12, attaching{rest}"));
 }

@@ -11,7 +11,23 @@ use crate::site::{Member, Site, Source, dialling};
 scenarios! {
     [Root] =>
         a_port_serves_the_frontend_and_the_producer_directly_in_either_order,
-        direct_connections_work_after_thousands_through_the_route;
+        direct_connections_work_after_thousands_through_the_route,
+        a_forged_packet_to_the_producer_costs_no_one_an_answer;
+}
+
+fn a_forged_packet_to_the_producer_costs_no_one_an_answer(lab: &Lab) {
+    let mut site = Site::new(lab, Source::Pods);
+    site.start(&[]);
+    let (mut producer, web, forger) =
+        (site.producer(0, "resolver"), site.consumer(0, "web"), site.consumer(0, "forger"));
+    site.settle();
+    let [_, server] = super::take_over(&mut producer);
+    let query = super::OpenQuery::send(&web, Family::V4, &server);
+    let forged =
+        crate::frames::Segment::Udp.frame([query.seen_as, producer.backend(Family::V4)], b"forged");
+    lab::Wire::open(&forger.netns, "eth0").send(&forged);
+    server.recv(&mut [0; 16]).unwrap();
+    assert_eq!(query.answer().unwrap(), 6);
 }
 
 /// A producer whose own address is the service's, and which two consumers also reach by routing.

@@ -34,7 +34,7 @@ pub fn echo_over_tcp(producer: &Member, consumers: &[Member], length: usize) {
     }
 }
 
-pub fn the_tunnel_carries_all_that_fits_both_ends_without_icmp(lab: &Lab) {
+fn the_tunnel_carries_all_that_fits_both_ends_without_icmp(lab: &Lab) {
     for (source, is_ipv6, has_offloads) in
         [(Source::Pods, false, true), (Source::Pods, true, false), (Source::Vxlan, false, false)]
     {
@@ -76,7 +76,7 @@ pub fn the_tunnel_carries_all_that_fits_both_ends_without_icmp(lab: &Lab) {
     }
 }
 
-pub fn a_large_datagram_reaches_a_remote_producer_with_a_small_link(lab: &Lab) {
+fn a_large_datagram_reaches_a_remote_producer_with_a_small_link(lab: &Lab) {
     let mut site = Site::new(lab, Source::Srv6);
     // A tap, unlike a veth, takes nothing that is larger than its MTU.
     let object = lab::objects::attachment("resolver", &lab::resolvers_vpc(), "node-a").resolver();

@@ -9,7 +9,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
-use crate::{Api, Netns, Process, Relay, Signal, assets, eventually};
+use crate::{Api, Netns, Process, Relay, Signal, assets};
 
 /// Each account's token is its short name. `agent` and `lookup` are the shipped service accounts.
 const ACCOUNTS: &str = "\
@@ -117,7 +117,7 @@ impl ControlPlane {
         ]);
         let mut server = Process::spawn(&mut command, self.directory.join("kube-apiserver.log"));
         let api = self.api();
-        eventually(|| {
+        crate::within(crate::PATIENCE * 4, || {
             assert_eq!(server.exit_status(), None, "the API server ended");
             api.request("GET", "/readyz", None)
         });

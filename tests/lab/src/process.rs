@@ -72,7 +72,8 @@ impl Process {
 
     /// The line that the product logs once it is listening.
     pub fn wait_for_start(&mut self) -> Value {
-        crate::eventually(|| {
+        // An emulated kernel's verifier is slow.
+        crate::within(crate::PATIENCE * 4, || {
             assert_eq!(self.exit_status(), None, "it ended at once");
             self.logged("starting").pop().ok_or("it has not logged its start")
         })

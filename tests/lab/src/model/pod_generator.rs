@@ -27,8 +27,8 @@ impl Generator {
         let Some(old) = world.version_of(&new).cloned() else {
             return Change::Put(self.with_new_uid(new));
         };
-        let generation =
-            old["metadata"]["generation"].as_i64().unwrap() + i64::from(new["spec"] != old["spec"]);
+        let generation = old["metadata"]["generation"].as_i64().unwrap_or(1)
+            + i64::from(new["spec"] != old["spec"]);
         Change::Put(match self.rng.u8(..10) {
             0 => return Change::Delete(old),
             1 => self.with_new_uid(old),
