@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::{SignedDuration, Timestamp};
 
 /// How far apart two nodes' clocks may be.
@@ -44,6 +45,8 @@ pub fn signed(duration: Duration) -> SignedDuration {
 /// The wait after so many failures in a row: it doubles from `first` up to `longest`, less up to a
 /// quarter so that nodes which failed together do not retry together.
 pub fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
-    let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
-    doubled.min(longest).mul_f64(1.0 - fastrand::f64() / 4.0)
+    let waits =
+        ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times();
+    let wait = waits.build().nth(failures.clamp(1, 64) as usize - 1).unwrap_or(longest);
+    wait.mul_f64(1.0 - fastrand::f64() / 4.0)
 }

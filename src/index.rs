@@ -16,7 +16,8 @@ pub struct Index<K, V>(HashMap<K, Values<V>>);
 #[derive(Debug)]
 enum Values<V> {
     One(V),
-    Many(BTreeSet<V>),
+    #[expect(clippy::box_collection, reason = "it makes every entry of the table smaller")]
+    Many(Box<BTreeSet<V>>),
 }
 
 /// Whether an entry is entering or leaving its indexes. One function lists an object's indexes for
@@ -53,7 +54,7 @@ impl<K: Hash + Eq + Clone, V: Ord + Clone> Index<K, V> {
             (Some(Values::One(only)), Edit::Remove) if only == value => drop(self.0.remove(key)),
             (Some(Values::One(only)), Edit::Add) if only != value => {
                 let both = BTreeSet::from([only.clone(), value.clone()]);
-                self.0.insert(key.clone(), Values::Many(both));
+                self.0.insert(key.clone(), Values::Many(both.into()));
             }
             (Some(Values::Many(values)), _) => {
                 edit.apply(values, value);
@@ -85,6 +86,11 @@ impl<K: Hash + Eq + Clone, V: Ord + Clone> Index<K, V> {
             (Values::Many(values), Some(done)) => values.range((Excluded(done), Unbounded)).next(),
             (Values::Many(values), None) => values.first(),
         }
+    }
+
+    /// The index's own copy of a key.
+    pub fn key(&self, key: &K) -> Option<&K> {
+        self.0.get_key_value(key).map(|(key, _)| key)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &K> {

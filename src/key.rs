@@ -1,7 +1,7 @@
 //! An object's namespace and name.
 
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -10,8 +10,17 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 /// An object's namespace and name, written `namespace/name`.
 ///
 /// Keys are ordered by namespace and then name, by bytes, which is what "first" means everywhere.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(Arc<str>);
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        // Nearly all work looks objects up by key, so this is where tests count it.
+        #[cfg(test)]
+        crate::testing::count_operation();
+        self.0.hash(hasher);
+    }
+}
 
 /// Sorts below every byte of a name, so that one string comparison orders both parts.
 const SEPARATOR: char = '\0';

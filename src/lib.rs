@@ -59,6 +59,7 @@ mod selector;
 mod server;
 mod source;
 mod status;
+mod step;
 mod watch;
 
 #[cfg(test)]

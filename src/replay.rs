@@ -40,6 +40,7 @@ impl Replay {
             self.0.reconcile(&subject)?;
             reconciles += 1;
         }
+        self.0.hurry();
         self.0.take_news();
         Ok(reconciles)
     }

@@ -95,11 +95,10 @@ impl fmt::Display for Kind {
     }
 }
 
-/// The object under a key is now this, or is absent. The larger is boxed, so that a long list of
-/// the smaller is small.
+/// The object under a key is now this, or is absent.
 #[derive(Clone, Debug)]
 pub enum Update {
-    Platform(Box<cell::Update>),
+    Platform(cell::Update),
     Pods(pods::Update),
 }
 
@@ -107,22 +106,16 @@ impl Update {
     /// The error names the field at fault.
     pub fn decode(kind: Kind, key: &Key, json: &str) -> Result<Self, String> {
         Ok(match kind {
-            Kind::Platform(kind) => cell::Update::decode(kind, key, json)?.into(),
+            Kind::Platform(kind) => Self::Platform(cell::Update::decode(kind, key, json)?),
             Kind::Pods(kind) => Self::Pods(pods::Update::decode(kind, key, json)?),
         })
     }
 
     pub fn removal(kind: Kind, key: Key) -> Self {
         match kind {
-            Kind::Platform(kind) => cell::Update::removal(kind, key).into(),
+            Kind::Platform(kind) => Self::Platform(cell::Update::removal(kind, key)),
             Kind::Pods(kind) => Self::Pods(pods::Update::removal(kind, key)),
         }
-    }
-}
-
-impl From<cell::Update> for Update {
-    fn from(update: cell::Update) -> Self {
-        Self::Platform(update.into())
     }
 }
 
@@ -139,7 +132,7 @@ impl Cells {
 
     pub fn apply(&mut self, update: Update) {
         match update {
-            Update::Platform(update) => self.platform.apply(*update),
+            Update::Platform(update) => self.platform.apply(update),
             Update::Pods(update) => drop(self.pods.apply(update)),
         }
     }

@@ -11,6 +11,20 @@ use crate::source::{Cells, Kind, Update};
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
+thread_local!(static OPERATIONS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+
+/// An operation is a lookup by key, a selector's match, a producer's score or a slice's entry.
+pub fn count_operation() {
+    OPERATIONS.set(OPERATIONS.get() + 1);
+}
+
+/// How many operations the work takes.
+pub fn operations(work: impl FnOnce()) -> usize {
+    let before = OPERATIONS.get();
+    work();
+    OPERATIONS.get() - before
+}
+
 pub fn update(change: &Change) -> Update {
     let object = change.object();
     let (kind, key) = (

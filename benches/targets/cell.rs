@@ -21,14 +21,14 @@ pub struct Shape {
     pub policies: usize,
     pub attachments: usize,
     pub nodes: usize,
-    /// Writes a second.
+    /// Writes a second. It is no less than the cell's own agents would make when idle.
     pub churn: usize,
 }
 
 pub const SMALL: Shape =
     Shape { name: "small", policies: 60, attachments: 600, nodes: 5, churn: 50 };
 pub const LARGE: Shape =
-    Shape { name: "large", policies: 2_000, attachments: 20_000, nodes: 100, churn: 100 };
+    Shape { name: "large", policies: 2_000, attachments: 20_000, nodes: 100, churn: 168 };
 pub const HUGE: Shape =
     Shape { name: "huge", policies: 20_000, attachments: 200_000, nodes: 1_000, churn: 0 };
 

@@ -1,4 +1,4 @@
-//! First-answer latency, as one cumulative curve for each requeue mode and one for the floor.
+//! A new backend's first answer, as one cumulative curve for us and one for each mode of kube-proxy.
 
 use std::error::Error;
 use std::path::Path;
@@ -8,12 +8,8 @@ use plotters::prelude::*;
 use crate::report::Samples;
 
 /// Told apart by people who confuse red and green, too.
-const COLOURS: [RGBColor; 4] = [
-    RGBColor(120, 120, 120),
-    RGBColor(0, 114, 178),
-    RGBColor(230, 159, 0),
-    RGBColor(204, 121, 167),
-];
+const COLOURS: [RGBColor; 3] =
+    [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(204, 121, 167)];
 
 pub fn draw(curves: &[(&str, Samples)], path: &Path) -> Result<(), Box<dyn Error>> {
     let all: Samples = curves.iter().flat_map(|(_, samples)| samples.0.clone()).collect();
@@ -21,7 +17,7 @@ pub fn draw(curves: &[(&str, Samples)], path: &Path) -> Result<(), Box<dyn Error
     area.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&area)
         .caption(
-            "From the write that makes a consumer ready to its first DNS answer",
+            "From an EndpointSlice write to the new backend's first answer, 2,000 Services",
             ("sans-serif", 19),
         )
         .margin(14)
@@ -34,7 +30,7 @@ pub fn draw(curves: &[(&str, Samples)], path: &Path) -> Result<(), Box<dyn Error
     chart
         .configure_mesh()
         .x_desc("milliseconds")
-        .y_desc("consumers answered, %")
+        .y_desc("writes, %")
         .label_style(("sans-serif", 15))
         .x_label_formatter(&|value| format!("{value:.0}"))
         .y_label_formatter(&|value| format!("{value:.0}"))

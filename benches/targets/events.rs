@@ -13,7 +13,7 @@ use lab::pods::route;
 use lab::{Family::V4, Lab, repository};
 
 use crate::BINARY;
-use crate::report::{Report, Samples};
+use crate::report::Report;
 
 const ROUND: Duration = Duration::from_millis(100);
 
@@ -31,7 +31,7 @@ pub fn run(report: &mut Report) {
     let mut builds = [&sources, &copy].map(|folder| load(folder, &node.pin_dir()));
     let server = resolver.bind(resolver.backend(V4));
     // Only a new flow makes an event, so every query has a new port.
-    let mut rate = |build: usize| {
+    let rate = |build: usize| {
         let program: &mut SchedClassifier =
             builds[build].program_mut("from_workload").unwrap().try_into().unwrap();
         let _links = [&resolver, &web].map(|pod| {
@@ -51,26 +51,16 @@ pub fn run(report: &mut Report) {
                     .and_then(|(_, from)| server.send_to(&buffer, from))
                     .unwrap();
                 client.recv(&mut buffer).unwrap();
-                count += 1.0;
+                count += 1e-3;
             }
             count / started.elapsed().as_secs_f64()
         })
     };
-    let ratios: Samples = (0..report.scaled(100))
-        .map(|_| [0, 1, 1, 0].map(&mut rate))
-        .map(|[a, b, c, d]| (a + d) / (b + c))
-        .collect();
-    let result = format!(
-        "{:.3}x (quartiles {:.3} and {:.3})",
-        ratios.median(),
-        ratios.percentile(25),
-        ratios.percentile(75)
-    );
-    report.row(
-        "Queries a second with no listener, against a build without events",
-        "at least 0.98x",
-        result,
-        Some(ratios.median() >= 0.98),
+    report.alternated(
+        "Queries with no listener, against a build without events",
+        0.98,
+        "thousand/s",
+        rate,
     );
 }
 

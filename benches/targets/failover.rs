@@ -56,7 +56,7 @@ pub fn run(report: &mut Report) {
     ]);
     let _manager =
         Process::spawn(manager.arg(lab.control_plane.kubeconfig("admin")), lab.path("manager.log"));
-    let _proxy = kube_proxy::start(&lab, &nodes[0], &[]);
+    let _proxy = kube_proxy::start(&lab, &nodes[0], "nftables", &[]);
     let agents = nodes.each_ref().map(|node| lab.pod_agent(node).as_shipped().start());
 
     let servers = [V4.frontend(), (CLUSTER_IP.parse::<std::net::IpAddr>().unwrap(), 53).into()];

@@ -1,45 +1,24 @@
-//! The real kube-proxy in nftables mode, on a node of its own. Its job is similar, not the same.
+//! The real kube-proxy, and the one event that costs both it and us: a Service gets a new backend.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
-use itertools::Itertools;
-use lab::builtin::{self, service, slice};
-use lab::dns::Resolver;
-use lab::objects::{Object, attachment};
-use lab::{Lab, Node, Process, Workload, assets, eventually, resolvers_vpc};
-use serde_json::json;
+use lab::objects::Object;
+use lab::pods::{route, service, slices};
+use lab::{Family::V4, Lab, Node, Pod, Process, assets, eventually};
 
 use crate::report::{Report, Samples};
 use crate::{BINARY, first_answer, site};
 
-const SERVICES: u32 = 2_000;
-pub const BACKEND: SocketAddr =
-    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::new(10, 70, 0, 2)), 53);
-
-/// A client and a server that the node routes between.
-pub struct Routed {
-    pub client: Workload,
-    pub server: Workload,
-    pub node: Node,
-}
-
-impl Routed {
-    pub fn new(lab: &Lab, name: &str) -> Self {
-        let node = lab.node(name);
-        let client = node.workload(&attachment("client", &resolvers_vpc(), name).consumer());
-        let server = node.workload(&attachment("server", &resolvers_vpc(), name).resolver());
-        node.netns.sysctl("ipv4/ip_forward", "1");
-        node.netns.ip("route add 10.0.0.2 dev dns-client\nroute add 10.70.0.2 dev dns-server\nroute add default via 10.250.0.254");
-        lab.api.apply(&builtin::node(name, &node.address.to_string(), "203.0.113.1"));
-        Self { client, server, node }
-    }
-}
+pub const SERVICES: u32 = 2_000;
+pub const MODES: [&str; 2] = ["nftables", "iptables"];
 
 /// Told to leave alone the connection-tracking settings, some of which are the whole machine's.
-pub fn start(lab: &Lab, node: &Node, flags: &[&str]) -> Process {
+pub fn start(lab: &Lab, node: &Node, mode: &str, flags: &[&str]) -> Process {
     let mut command = Command::new(assets::program("kube-proxy"));
-    command.args(["--proxy-mode=nftables", "--oom-score-adj=0", "--conntrack-max-per-core=0"]);
+    command.args(["--proxy-mode", mode, "--oom-score-adj=0", "--conntrack-max-per-core=0"]);
     command.args(["--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0"]);
     command
         .args(["--hostname-override", &node.name, "--kubeconfig"])
@@ -47,71 +26,100 @@ pub fn start(lab: &Lab, node: &Node, flags: &[&str]) -> Process {
     node.netns.enter(|| Process::spawn(command.args(flags), lab.path("kube-proxy.log")))
 }
 
+/// A node that sends ClusterIPs to its packet filter, rather than refuse them for want of a route.
+pub fn node(lab: &Lab, name: &str) -> Node {
+    let node = lab.pod_node(name);
+    node.netns.ip("route add default via 10.250.0.254");
+    node
+}
+
 pub fn service_address(number: u32) -> SocketAddr {
     (Ipv4Addr::from(0x0a60_1000 + number), 53).into()
 }
 
-/// Each has `BACKEND`, over UDP and TCP. Returns their slices.
-pub fn add_services(lab: &Lab) -> Vec<Object> {
-    let ports = json!([{"name": "udp", "port": 53, "protocol": "UDP"}, {"name": "tcp", "port": 53, "protocol": "TCP"}]);
-    let services = (0..SERVICES).map(|number| {
-        service(&format!("shop/s{number}"), &service_address(number).ip().to_string(), json!(null))
-            .set("/spec/ports", &ports)
-    });
-    let services = site::apply_all(lab, services);
-    site::apply_all(
-        lab,
-        services.iter().map(|it| slice(it.name(), it, &[BACKEND.ip()], true).set("/ports", &ports)),
-    )
+pub fn nth_service(number: u32) -> Object {
+    service(&format!("dns/s{number}")).set("/spec/clusterIP", service_address(number).ip())
+}
+
+/// Its IPv4 slice.
+pub fn nth_slice(number: u32, backend: &Pod) -> Object {
+    let [slice, _] = slices(&nth_service(number), &[(backend.object(), "ready")]);
+    slice
+}
+
+pub fn add_services(lab: &Lab, backend: &Pod) {
+    site::apply_all(lab, (0..SERVICES).flat_map(|it| [nth_service(it), nth_slice(it, backend)]));
 }
 
 pub fn run(report: &mut Report) {
     let lab = Lab::start(BINARY);
-    let (routed, slices) = (Routed::new(&lab, "proxied"), add_services(&lab));
-    let _server = Resolver::start(&routed.server, "backend", BACKEND);
-    let mut unused =
-        (1..SERVICES).map(|number| (service_address(number), &slices[number as usize]));
+    let nodes = ["routes", MODES[0], MODES[1]].map(|name| node(&lab, name));
+    let pods = nodes.each_ref().map(|node| {
+        ["client", "one", "other"]
+            .map(|name| lab.pod(node, &format!("dns/{name}-{}", node.name)).serving())
+    });
+    add_services(&lab, &pods[0][1]);
+    // Every Service has a route, as every Service has kube-proxy's rules.
+    let nth_route = |number| {
+        let route = route(&format!("s{number}"), &format!("dns/s{number}"));
+        let tenant = if number == 0 { "dns".into() } else { format!("tenant-{number}") };
+        route.set("/spec/from/namespaceSelector/matchLabels/kubernetes.io~1metadata.name", tenant)
+    };
+    site::apply_all(&lab, (0..SERVICES).map(nth_route));
+    let watcher = first_answer::bare_watcher(&lab.api, "/apis/discovery.k8s.io/v1/endpointslices");
 
-    let settings = [
-        ("its default sync period", &[][..], 30),
-        ("a sync period of 0", &["--iptables-min-sync-period=0s"], 200),
-    ];
-    let results = settings.map(|(setting, flags, count)| {
-        let timed = unused.by_ref().take(report.scaled(count)).collect_vec();
-        site::apply_all(
-            &lab,
-            timed.iter().map(|(_, slice)| (*slice).clone().set("/endpoints", json!([]))),
-        );
-        let _proxy = start(&lab, &routed.node, flags);
-        eventually(|| routed.client.try_ask(service_address(0)));
+    let swaps = |[client, backends @ ..]: &[Pod; 3], server, count| -> Samples {
+        lab.api.apply(&nth_slice(0, &backends[1]));
         eventually(|| {
-            routed.client.try_ask(timed[0].0).err().ok_or("the rules are not written yet")
+            client
+                .try_ask(server)
+                .ok()
+                .filter(|it| it.producer == backends[1].object().name())
+                .ok_or(())
         });
-
-        let watcher =
-            first_answer::bare_watcher(&lab.api, "/apis/discovery.k8s.io/v1/endpointslices");
-        let time = |(address, slice): (SocketAddr, &Object)| {
-            let slice = slice.clone().label("write", first_answer::MARK);
-            first_answer::time(&watcher, &routed.client, address, || drop(lab.api.apply(&slice))).1
+        sleep(Duration::from_secs(3));
+        let swap = |backend: &Pod| {
+            let slice = nth_slice(0, backend).label("write", first_answer::MARK);
+            first_answer::pause();
+            let question = (&client.workload, server, backend.object().name());
+            let (_, took) = first_answer::time(&watcher, question, || drop(lab.api.apply(&slice)));
+            // The next write should find the peer idle.
+            sleep(Duration::from_secs_f64(took / 2e3));
+            took
         };
-        let samples: Samples = timed.into_iter().map(time).collect();
+        backends.iter().cycle().take(count).map(swap).collect()
+    };
+    let count = report.scaled(100);
+    let ours = {
+        let _agent = lab.pod_agent(&nodes[0]).as_shipped().start();
+        swaps(&pods[0], V4.frontend(), count)
+    };
+    let theirs = [1, 2].map(|at| {
+        let _proxy = start(&lab, &nodes[at], &nodes[at].name, &["--iptables-min-sync-period=0s"]);
+        swaps(&pods[at], service_address(0), count)
+    });
+
+    for ((mode, program), samples) in MODES.into_iter().zip(["nft", "iptables"]).zip(&theirs) {
+        let version = lab::run(Command::new(program).arg("--version"));
+        let version = version.split(' ').nth(1).unwrap();
         let result =
             format!("p50 {:.1} ms, p99 {:.1} ms", samples.median(), samples.percentile(99));
-        report.note(&format!("kube-proxy's first answer at {setting}"), result);
-        samples
-    });
-    if report.first_answer.is_none() {
-        report.progress("  run the group `small` or `large` first to compare it with ours");
+        report.note(
+            &format!("A new backend's first answer under kube-proxy, {mode} {version}"),
+            result,
+        );
     }
-    if let Some(ours) = report.first_answer.clone() {
-        for percent in [50, 99] {
-            let better = results[0].percentile(percent).min(results[1].percentile(percent));
-            report.at_most(
-                &format!("First answer against kube-proxy's better setting, p{percent}"),
-                1.0,
-                [ours.percentile(percent), better],
-                "ms",
-            );
-        }
+    for percent in [50, 99] {
+        let better = theirs[0].percentile(percent).min(theirs[1].percentile(percent));
+        let measure = format!(
+            "A new backend's first answer, kube-proxy's faster mode against ours, p{percent}"
+        );
+        report.at_least(&measure, 10.0, [better, ours.percentile(percent)], "ms");
     }
+    let [nftables, iptables] = theirs;
+    report.curves = vec![
+        ("serviceroute", ours),
+        ("kube-proxy, nftables", nftables),
+        ("kube-proxy, iptables", iptables),
+    ];
 }

@@ -1,81 +1,117 @@
 //! The small and the large cell: one real agent against a real API server.
 
 use std::fs;
+use std::process::Command;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use lab::objects::{API_VERSION, KINDS, Object};
 use lab::{Agent, Background, Metrics, until};
+use serde_json::Value;
 
 use crate::report::{Report, Samples, mebibytes, milliseconds};
 use crate::site::Site;
 use crate::{cell, churn};
 
-/// The rows that both cells have. Returns the agent, which has seen nothing but the cell's churn.
-fn under_churn(site: &Site, report: &mut Report) -> Agent {
-    let (agent, name) = (site.start_agent("exact"), site.shape.name);
-    let _churn = site.churn();
+/// The rows that both cells have. Returns the agent, which has seen nothing but the cell's churn,
+/// and the floor.
+fn under_churn(site: &Site, report: &mut Report) -> (Agent, Samples) {
+    let (name, churn) = (site.shape.name, site.churn());
+    let bare = site.bare_floor();
+    let result = format!("p50 {:.2} ms, p99 {:.2} ms", bare.median(), bare.percentile(99));
+    report.note(&format!("The floor with no agent, {name}"), result);
+    drop(churn);
+
+    let (agent, _churn) = (site.start_agent("exact"), site.churn());
     let (floor, answer) = site.first_answers();
-    for percent in [50, 99] {
+    for (percent, limit) in [(50, 1.2), (99, 2.0)] {
         let measure = format!("First answer against the floor, {name}, p{percent}");
-        report.at_most(&measure, 2.0, [&answer, &floor].map(|it| it.percentile(percent)), "ms");
+        report.at_most(&measure, limit, [&answer, &floor].map(|it| it.percentile(percent)), "ms");
     }
-    report.first_answer = Some(answer);
-    agent
+    (agent, floor)
 }
 
-fn memory(report: &mut Report, agent: &Agent, name: &str, limit: f64) {
-    let peak = mebibytes(agent.process.status("VmHWM"));
-    report.row(
-        &format!("Peak resident memory, {name}"),
-        &format!("at most {limit} MiB"),
-        format!("{peak:.1} MiB"),
-        Some(peak <= limit),
-    );
-
+/// The peak resident memory, and that of the kernel's maps.
+fn memory(agent: &Agent) -> [f64; 2] {
     let files = fs::read_dir(format!("/proc/{}/fdinfo", agent.process.id())).unwrap();
-    let maps = files.filter_map(|file| {
-        let text = fs::read_to_string(file.ok()?.path()).ok()?;
-        let field = |name| {
-            text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok())
-        };
-        field("map_id:").zip(field("memlock:"))
+    let open = files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok());
+    // The agent does not keep every map open, and the programs name them all.
+    let programs = open.filter_map(|text| {
+        Some(text.lines().find_map(|it| it.strip_prefix("prog_id:"))?.trim().to_owned())
     });
-    let bytes: u64 = maps.unique_by(|(id, _)| *id).map(|(_, bytes)| bytes).sum();
-    report
-        .note(&format!("Kernel map memory, {name}"), format!("{:.1} MiB", mebibytes(bytes / 1024)));
+    let show = |kind, id: &str| -> Value {
+        serde_json::from_str(&lab::run(
+            Command::new("bpftool").args(["--json", kind, "show", "id", id]),
+        ))
+        .unwrap()
+    };
+    let maps =
+        programs.flat_map(|id| show("prog", &id)["map_ids"].as_array().unwrap().clone()).unique();
+    let bytes: u64 =
+        maps.map(|id| show("map", &id.to_string())["bytes_memlock"].as_u64().unwrap()).sum();
+    [agent.process.status("VmHWM"), bytes / 1024].map(mebibytes)
 }
 
 pub fn small(report: &mut Report) {
     let site = Site::build(cell::SMALL, report);
-    let agent = under_churn(&site, report);
-    memory(report, &agent, "small", 24.0);
+    let (agent, _) = under_churn(&site, report);
+    let [peak, maps] = memory(&agent);
+    report.row(
+        "Peak resident memory, small",
+        "at most 24 MiB",
+        format!("{peak:.1} MiB"),
+        Some(peak <= 24.0),
+    );
+    report.note("Kernel map memory, small", format!("{maps:.1} MiB"));
     reconciles_per_event(&site, &agent, report);
 }
 
 pub fn large(report: &mut Report) {
     let site = Site::build(cell::LARGE, report);
-    let (agent, started) = (under_churn(&site, report), Instant::now());
-    {
-        report.progress("  soaking");
-        let (_churn, resident) = (site.churn(), || mebibytes(agent.process.status("VmRSS")));
-        let (before, length) = (resident(), Duration::from_secs(report.scaled(600) as u64));
-        sleep(length.saturating_sub(started.elapsed()));
-        report.at_most(
-            &format!("Resident memory after {length:?} of churn, against before"),
-            1.05,
-            [resident(), before],
-            "MiB",
-        );
-    }
+    let ((agent, floor), started) = (under_churn(&site, report), Instant::now());
+    let resident = || mebibytes(agent.process.status("VmRSS"));
+    let (before, length) = (resident(), Duration::from_secs(report.scaled(600) as u64));
     idle(&site, &agent, report);
-    memory(report, &agent, "large", 64.0);
+    {
+        let _churn = site.churn();
+        let (_, answer) = site.replacements();
+        let measure = "The shared resolver's replacement against the floor, large, p50";
+        report.at_most(measure, 2.0, [answer.median(), floor.median()], "ms");
+        flapping(&site, &floor, report);
+        report.progress("  soaking");
+        sleep(length.saturating_sub(started.elapsed()));
+        let measure = format!("Resident memory after {length:?} of all that, against before");
+        report.at_most(&measure, 1.05, [resident(), before], "MiB");
+    }
+    let [peak, maps] = memory(&agent);
+    let result = format!("{:.1} MiB ({peak:.1} and {maps:.1})", peak + maps);
+    report.row(
+        "Peak resident memory plus kernel maps, large",
+        "at most 52 MiB",
+        result,
+        Some(peak + maps <= 52.0),
+    );
     drop(agent);
-
-    flapping(&site, report);
     modes(&site, report);
     start_to_ready(&site, report);
+    only_resolver(&site, report);
+}
+
+/// This node then has the producer's half of every route in the cell.
+fn only_resolver(site: &Site, report: &mut Report) {
+    site.shape.resolvers().skip(1).for_each(|resolver| site.lab.api.delete(&resolver));
+    site.node.netns.ip(&format!("route add {}::/48 via fd99::2", lab::objects::LOCATOR));
+    let agent = site.lab.agent(&site.node).as_shipped().start();
+    let routes = agent.metric(r#"serviceroute_routes{installed="true"}"#);
+    let [peak, _] = memory(&agent);
+    let measure = "Peak resident memory, the large cell's only resolver node";
+    report.row(
+        measure,
+        "at most 64 MiB",
+        format!("{peak:.1} MiB, with {routes} routes"),
+        Some(peak <= 64.0),
+    );
 }
 
 fn reconciles(agent: &Agent) -> f64 {
@@ -120,16 +156,13 @@ fn idle(site: &Site, agent: &Agent, report: &mut Report) {
     );
 }
 
-fn flapping(site: &Site, report: &mut Report) {
-    let (_agent, _churn) = (site.start_agent("exact"), site.churn());
+/// A busy agent raises the floor, so this is judged against the ordinary one.
+fn flapping(site: &Site, floor: &Samples, report: &mut Report) {
     let flaps = churn::flapping(&site.lab.api, &site.flapper);
-    let (floor, answer) = site.first_answers();
-    report.at_most(
-        "First answer while a shared producer flaps, large, p99",
-        5.0,
-        [&answer, &floor].map(|it| it.percentile(99)),
-        "ms",
-    );
+    let (_, answer) = site.first_answers();
+    let measure =
+        "First answer while a shared producer flaps, against the ordinary floor, large, p99";
+    report.at_most(measure, 5.0, [&answer, floor].map(|it| it.percentile(99)), "ms");
     drop(flaps);
     site.lab.api.set_status(&site.flapper.clone().not_ready());
 }
@@ -149,19 +182,19 @@ fn modes(site: &Site, report: &mut Report) {
             };
             std::iter::repeat_with(scrape).take_while(|_| is_running()).collect::<Samples>()
         });
-        let (floor, answer) = site.first_answers();
+        let (_, answer) = site.first_answers();
         let (depth, after) = (scraper.finish().median(), agent.public.metrics());
         let [p50, p99] = [0.5, 0.99].map(|share| queue_wait(&before, &after, share));
-        let result = format!("p50 {p50:.2} ms, p99 {p99:.2} ms, median depth {depth}");
+        let result = format!(
+            "p50 {p50:.2} ms, p99 {p99:.2} ms, median depth {depth}; first answer p50 {:.1} ms",
+            answer.median()
+        );
         let target = if mode == "exact" { "median depth 0" } else { "report" };
         report.row(
             &format!("Queue wait, `{mode}`"),
             target,
             result,
             (mode == "exact").then_some(depth == 0.0),
-        );
-        report.curves.extend(
-            (mode == "exact").then_some(("floor", floor)).into_iter().chain([(mode, answer)]),
         );
         p99
     });
@@ -217,7 +250,7 @@ fn start_to_ready(site: &Site, report: &mut Report) {
         thread::scope(|scope| drop(KINDS.map(|kind| scope.spawn(move || list(kind)))));
         milliseconds(started.elapsed())
     };
-    let (ours, baseline): (Vec<_>, Vec<_>) = (0..5).map(|_| (restart(), bare())).unzip();
+    let (ours, baseline): (Vec<_>, Vec<_>) = (0..3).map(|_| (restart(), bare())).unzip();
     report.at_most(
         "Restart to ready against a bare paged list, large",
         1.5,

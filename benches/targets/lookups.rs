@@ -31,9 +31,9 @@ pub fn run(report: &mut Report) {
     let per_pod = (pair("resident")[0] - pair("resident")[1]) / 99_000.0;
     report.row(
         "Lookup store, per pod",
-        "at most 1,500 bytes",
+        "at most 600 bytes",
         format!("{per_pod:.0} bytes"),
-        Some(per_pod <= 1500.0),
+        Some(per_pod <= 600.0),
     );
 
     let lab = Lab::start(BINARY);
@@ -150,8 +150,7 @@ fn frozen(lab: &Lab, source: &str, report: &mut Report) {
                 .percentile(99)
         })
     };
-    let usage =
-        || [server.process.status("Threads") as f64, mebibytes(server.process.status("VmRSS"))];
+    let usage = || mebibytes(server.process.status("VmRSS"));
     let mut median_p99 = || {
         let round = |_| (p99(), thread::sleep(Duration::from_secs(1))).0;
         (0..9).map(round).collect::<Samples>().median()
@@ -163,6 +162,5 @@ fn frozen(lab: &Lab, source: &str, report: &mut Report) {
 
     let measure = |what| format!("Lookup server frozen against healthy, `{source}`, {what}");
     report.at_most(&measure("p99"), 1.5, [frozen.0, healthy.0], "ms");
-    report.at_most(&measure("threads"), 1.0, [frozen.1[0], healthy.1[0]], "threads");
-    report.at_most(&measure("memory"), 1.1, [frozen.1[1], healthy.1[1]], "MiB");
+    report.at_most(&measure("memory"), 1.1, [frozen.1, healthy.1], "MiB");
 }

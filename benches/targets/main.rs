@@ -17,6 +17,7 @@ mod pods;
 mod replayed;
 mod report;
 mod site;
+mod stalls;
 mod writes;
 
 use std::path::Path;
@@ -47,6 +48,7 @@ struct Arguments {
 enum Group {
     Small,
     Large,
+    Stalls,
     Replayed,
     Writes,
     Pods,
@@ -63,10 +65,14 @@ fn main() -> ExitCode {
     if let Some(job) = child {
         match job.split_once(':').unwrap() {
             ("lookups", pods) => println!("{}", lookups::in_process(pods.parse().unwrap())),
+            ("plan", format) => println!("{}", replayed::plan_from_a_file(format)),
             (_, name) => println!("{}", replayed::in_process(name)),
         }
         return ExitCode::SUCCESS;
     }
+    // A slow disk under etcd would raise the floor, and so flatter us.
+    // SAFETY: there is no other thread yet.
+    unsafe { std::env::set_var("TMPDIR", "/dev/shm") };
     assert!(lab::can_isolate(), "the benchmarks need root");
     if groups.is_empty() {
         groups = if quick {
@@ -80,6 +86,7 @@ fn main() -> ExitCode {
         let run = match group {
             Group::Small => live::small,
             Group::Large => live::large,
+            Group::Stalls => stalls::run,
             Group::Replayed => replayed::run,
             Group::Writes => writes::run,
             Group::Pods => pods::run,
@@ -92,7 +99,14 @@ fn main() -> ExitCode {
         };
         report.progress(&format!("group {group:?}"));
         // A lab takes its thread into namespaces of its own.
-        std::thread::scope(|scope| scope.spawn(|| run(&mut report)).join()).unwrap();
+        if std::thread::scope(|scope| scope.spawn(|| run(&mut report)).join()).is_err() {
+            report.row(
+                &format!("The rest of group {group:?}"),
+                "to run",
+                "it failed".into(),
+                Some(false),
+            );
+        }
     }
     report.finish(Path::new(env!("CARGO_TARGET_TMPDIR")))
 }

@@ -1,90 +1,163 @@
-//! Throughput and round trips between two workloads of one node, over IPv4.
+//! What packets cost on our paths, against the kernel's own and kube-proxy's, over IPv4.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use itertools::Itertools;
 use lab::objects::{attachment, endpoint, policy};
-use lab::{Family::V4, Lab, PATIENCE, Workload, eventually};
+use lab::pods::route;
+use lab::{Family::V4, Instance, Lab, Node, PATIENCE, Pod, Tenant, Workload, eventually};
+use socket2::SockRef;
 
-use crate::kube_proxy::{self, BACKEND, Routed};
-use crate::report::{Report, Samples};
+use crate::kube_proxy::{self, MODES};
+use crate::report::Report;
 use crate::{BINARY, site};
 
-const ROUND: Duration = Duration::from_millis(700);
+const ROUND: Duration = Duration::from_millis(100);
 
 /// A client, what it dials, a server and where that listens.
 type Path<'a> = (&'a Workload, SocketAddr, &'a Workload, SocketAddr);
+/// A way to load a path, with the unit of its result.
+type Load = (fn(Path<'_>) -> f64, &'static str);
+
+const THROUGHPUT: Load = (throughput, "Gbit/s");
+const ROUND_TRIPS: Load = (round_trips, "thousand/s");
 
 pub fn run(report: &mut Report) {
     let lab = Lab::start(BINARY);
-    let [plain, proxied] = ["plain", "proxied"].map(|name| Routed::new(&lab, name));
-    kube_proxy::add_services(&lab);
-    {
-        // The rules outlive it.
-        let (_proxy, _server) = (
-            kube_proxy::start(&lab, &proxied.node, &[]),
-            lab::dns::Resolver::start(&proxied.server, "", BACKEND),
-        );
-        eventually(|| proxied.client.try_ask(kube_proxy::service_address(0)));
-    }
+    // The fabric joins the first few nodes.
+    let (blue, nodes) =
+        (lab.tenant("blue", 1, V4), ["few", "many", "far"].map(|name| lab.node(name)));
+    let far = lab.consumer(&nodes[2], "far", &blue);
+    let [few, many] = [(0, 4, 2), (1, 250, 200)]
+        .map(|(at, policies, consumers)| crowded(&lab, &nodes[at], &blue, policies, consumers));
+    drop(lab.agent(&nodes[2]).as_shipped().start());
 
-    let blue = lab.tenant("blue", 1, V4);
-    let sizes = [("few", 4, 2), ("many", 250, 200)].map(|(name, policies, consumers)| {
-        let node = lab.node(name);
-        let mut server = lab.resolver(&node, name, &[&blue]);
-        server.servers.clear();
-        let client = lab.consumer(&node, name, &blue);
-        site::add_interfaces(&node, (0..consumers).map(|number| format!("blue-{name}{number}")));
-        site::apply_all(
-            &lab,
-            (0..consumers).map(|number| {
-                attachment(&format!("{name}{number}"), &blue.vpc, name).label("crowd", name)
-            }),
-        );
-        site::apply_all(
-            &lab,
-            (0..policies).flat_map(|number| {
-                let endpoint = endpoint(
-                    &format!("blue/{name}{number}"),
-                    (Ipv4Addr::from(0x0a65_0000 + number), 53).into(),
-                );
-                [policy(endpoint.name(), &endpoint).selecting("crowd", name), endpoint]
-            }),
-        );
-        let routes = lab
-            .agent(&node)
-            .as_shipped()
-            .start()
-            .metric(r#"serviceroute_routes{installed="true"}"#);
-        assert_eq!(routes, f64::from(policies * consumers + 2));
-        (client, server, node)
+    let hosts = ["routed", "tunnelled", "plain", "plain-far", MODES[0], MODES[1]]
+        .map(|name| kube_proxy::node(&lab, name));
+    let [routed, tunnelled, plain, plain_far, nftables, iptables] = hosts.each_ref().map(|node| {
+        ["client", "server"].map(|name| lab.pod(node, &format!("dns/{name}-{}", node.name)))
     });
+    join_by_vxlan([(&hosts[2], &plain[1]), (&hosts[3], &plain_far[0])]);
+    kube_proxy::add_services(&lab, &routed[1]);
+    lab.api.apply(&route("dns", "dns/s0"));
+    hosts[..2].iter().for_each(|node| drop(lab.pod_agent(node).as_shipped().start()));
+    for (number, node, pods) in [(1, &hosts[4], &nftables), (2, &hosts[5], &iptables)] {
+        lab.api.apply(&kube_proxy::nth_slice(number, &pods[1]));
+        // The rules outlive it, as ours do.
+        let _proxy = kube_proxy::start(&lab, node, &node.name, &[]);
+        let _server = lab::dns::Resolver::start(&pods[1], "", pods[1].backend(V4));
+        eventually(|| pods[0].try_ask(kube_proxy::service_address(number)));
+    }
     lab.control_plane.kill();
 
-    let [few, many] = sizes.each_ref().map(|(client, server, _)| {
-        (&client.workload, blue.frontend, &server.workload, blue.service)
+    let [few_path, many_path, srv6] = [(&few[0], &few[1]), (&many[0], &many[1]), (&far, &few[1])]
+        .map(|(client, server)| (&client.workload, blue.frontend, &server.workload, blue.service));
+    let [local, tunnel, forwarded, vxlan, nftables, iptables] = [
+        (&routed[0], V4.frontend(), &routed[1]),
+        (&tunnelled[0], V4.frontend(), &routed[1]),
+        (&plain[0], plain[1].backend(V4), &plain[1]),
+        (&plain_far[0], plain[1].backend(V4), &plain[1]),
+        (&nftables[0], kube_proxy::service_address(1), &nftables[1]),
+        (&iptables[0], kube_proxy::service_address(2), &iptables[1]),
+    ]
+    .map(|(client, dialled, server)| {
+        (&client.workload, dialled, &server.workload, server.backend(V4))
     });
-    let paths: [Path<'_>; 4] = [
-        few,
-        many,
-        (&plain.client, BACKEND, &plain.server, BACKEND),
-        (&proxied.client, kube_proxy::service_address(0), &proxied.server, BACKEND),
-    ];
-    let measures = [
-        ("Local TCP throughput", throughput as fn(Path<'_>) -> f64, "Gbit/s"),
-        ("Local UDP round trips", round_trips, "thousand/s"),
-    ];
-    for (name, measure, unit) in measures {
-        // In turns, so that the machine's moods hit every path alike.
-        let rounds = (0..report.scaled(11)).map(|_| paths.map(measure)).collect_vec();
-        let [few, many, plain, proxied] = [0, 1, 2, 3]
-            .map(|path| rounds.iter().map(|round| round[path]).collect::<Samples>().median());
-        report.at_least(&format!("{name} against kernel forwarding"), 0.9, [few, plain], unit);
-        report.at_least(&format!("{name}, 50,002 routes against 10"), 0.9, [many, few], unit);
-        report.note(&format!("{name} through kube-proxy's rules"), format!("{proxied:.2} {unit}"));
+
+    let mut compare = |measure: &str, limit, (load, unit): Load, ours, peers: &[Path<'_>]| {
+        // The faster peer is the one to beat.
+        let speed = |&path: &Path<'_>| (0..5).map(|_| load(path)).sum::<f64>();
+        let peer =
+            peers.iter().map(|it| (speed(it), *it)).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap().1;
+        report.alternated(measure, limit, unit, |side| load([ours, peer][side]));
+    };
+    for (name, load) in
+        [("Local TCP throughput", THROUGHPUT), ("Local UDP round trips", ROUND_TRIPS)]
+    {
+        compare(&format!("{name} against kernel forwarding"), 1.05, load, local, &[forwarded]);
+        compare(&format!("{name}, 50,002 routes against 10"), 0.9, load, many_path, &[few_path]);
+    }
+    let proxied = [nftables, iptables];
+    compare(
+        "Queries with a new port each, against kube-proxy's rules",
+        1.2,
+        (queries, "thousand/s"),
+        local,
+        &proxied,
+    );
+    compare(
+        "Short TCP connections, against kube-proxy's rules",
+        1.1,
+        (connections, "thousand/s"),
+        local,
+        &proxied,
+    );
+    compare(
+        "Remote TCP throughput, the tunnel against a plain VXLAN route",
+        0.9,
+        THROUGHPUT,
+        tunnel,
+        &[vxlan],
+    );
+    compare(
+        "Remote TCP throughput, SRv6 against a plain VXLAN route",
+        0.9,
+        THROUGHPUT,
+        srv6,
+        &[vxlan],
+    );
+}
+
+/// A client and a server, beside so many other policies' routes for so many other consumers.
+fn crowded(
+    lab: &Lab,
+    node: &Node,
+    tenant: &Tenant,
+    policies: u32,
+    consumers: u32,
+) -> [Instance; 2] {
+    let name = &node.name;
+    let mut server = lab.resolver(node, name, &[tenant]);
+    server.servers.clear();
+    let client = lab.consumer(node, name, tenant);
+    site::add_interfaces(node, (0..consumers).map(|number| format!("blue-{name}{number}")));
+    let consumer =
+        |number| attachment(&format!("{name}{number}"), &tenant.vpc, name).label("crowd", name);
+    let grant = |number| {
+        let endpoint = endpoint(
+            &format!("blue/{name}{number}"),
+            (Ipv4Addr::from(0x0a65_0000 + number), 53).into(),
+        );
+        [policy(endpoint.name(), &endpoint).selecting("crowd", name), endpoint]
+    };
+    site::apply_all(lab, (0..consumers).map(consumer).chain((0..policies).flat_map(grant)));
+    let routes = lab
+        .agent(node)
+        .as_shipped()
+        .start()
+        .metric(r#"serviceroute_routes{kind="Local",installed="true"}"#);
+    assert_eq!(routes, f64::from(policies * consumers + 2));
+    [client, server]
+}
+
+/// As an overlay CNI would, with a pod on each side that has the smaller MTU.
+fn join_by_vxlan(ends: [(&Node, &Pod); 2]) {
+    for [(node, pod), (peer, _)] in [ends, [ends[1], ends[0]]] {
+        node.netns.ip(&format!(
+            "link add overlay up mtu 1450 type vxlan id 1 dstport 4789 remote {} dev eth0
+            address add 10.251.0.{}/24 dev overlay
+            route add 10.{}.0.0/16 via 10.251.0.{}",
+            peer.address,
+            node.id,
+            100 + peer.id,
+            peer.id,
+        ));
+        pod.netns.ip(&format!(
+            "route add 10.{}.0.0/16 via 169.254.1.1 dev eth0 onlink mtu 1450",
+            100 + peer.id
+        ));
     }
 }
 
@@ -105,16 +178,46 @@ fn throughput((client, dialled, server, listening): Path<'_>) -> f64 {
     sink.join().unwrap() as f64 * 8e-9 / started.elapsed().as_secs_f64()
 }
 
-/// One thread plays both ends, so that the figure is the packets' path and not the scheduler's.
+/// In thousands a second. One thread plays both ends, so that the figure is the packets' path and
+/// not the scheduler's.
+fn rate(client: &Workload, mut exchange: impl FnMut()) -> f64 {
+    client.netns.enter(|| {
+        let (started, mut count) = (Instant::now(), 0.0);
+        while started.elapsed() < ROUND {
+            exchange();
+            count += 1e-3;
+        }
+        count / started.elapsed().as_secs_f64()
+    })
+}
+
+fn echo(client: &UdpSocket, dialled: SocketAddr, server: &UdpSocket) {
+    let mut buffer = [0; 64];
+    client.send_to(&buffer, dialled).unwrap();
+    let (_, from) = server.recv_from(&mut buffer).unwrap();
+    server.send_to(&buffer, from).unwrap();
+    client.recv(&mut buffer).unwrap();
+}
+
 fn round_trips((client, dialled, server, listening): Path<'_>) -> f64 {
-    let (client, server, mut buffer) = (client.udp(0, dialled), server.bind(listening), [0; 64]);
-    let (started, mut count) = (Instant::now(), 0.0);
-    while started.elapsed() < ROUND {
-        client.send(&buffer).unwrap();
-        let (_, from) = server.recv_from(&mut buffer).unwrap();
-        server.send_to(&buffer, from).unwrap();
-        client.recv(&mut buffer).unwrap();
-        count += 1e-3;
-    }
-    count / started.elapsed().as_secs_f64()
+    let (socket, server) = (client.udp(0, dialled), server.bind(listening));
+    rate(client, || echo(&socket, dialled, &server))
+}
+
+fn queries((client, dialled, server, listening): Path<'_>) -> f64 {
+    let server = server.bind(listening);
+    rate(client, || echo(&UdpSocket::bind("0.0.0.0:0").unwrap(), dialled, &server))
+}
+
+/// Each carries a byte each way. It ends in a reset, or the ports would run out in TIME_WAIT.
+fn connections((client, dialled, server, listening): Path<'_>) -> f64 {
+    let listener = server.listen(listening);
+    rate(client, || {
+        let (mut near, mut byte) = (TcpStream::connect(dialled).unwrap(), [0]);
+        let (mut far, _) = listener.accept().unwrap();
+        near.write_all(&byte).and_then(|()| far.read_exact(&mut byte)).unwrap();
+        far.write_all(&byte).and_then(|()| near.read_exact(&mut byte)).unwrap();
+        SockRef::from(&near).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(near);
+    })
 }

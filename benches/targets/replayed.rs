@@ -1,9 +1,12 @@
-//! The cost of one consumer event in process: decode, map, and reconcile.
+//! Cells too large for an API server: the cost of an event in process, and of planning from a file.
 
+use std::io::{BufWriter, Write};
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use itertools::Itertools;
 use lab::objects::Object;
+use nix::sys::resource::{UsageWho, getrusage};
 use serde_json::{Value, json};
 use serviceroute::{Key, Replay};
 
@@ -35,6 +38,22 @@ pub fn run(report: &mut Report) {
         pair("event", &many, &few),
         "µs",
     );
+    report.at_most(
+        "CPU per producer event and policy that it affects, huge against large",
+        2.0,
+        pair("producer", &huge, &large),
+        "µs",
+    );
+    for format in ["table", "json"] {
+        let plan = crate::child(&format!("plan:{format}"));
+        let sizes = ["peak", "input"].map(|field| plan[field].as_f64().unwrap());
+        report.at_most(
+            &format!("Peak memory of `plan -o {format}` against its input, huge"),
+            3.0,
+            sizes,
+            "MiB",
+        );
+    }
     let peak = huge["peak"].as_f64().unwrap();
     report.row(
         "Peak resident memory, huge, in process",
@@ -44,31 +63,51 @@ pub fn run(report: &mut Report) {
     );
 }
 
+fn objects(shape: Shape) -> impl Iterator<Item = Object> {
+    let tenants = (0..shape.tenants()).flat_map(|tenant| {
+        let vpc = cell::vpc(tenant);
+        let [udp, tcp] = cell::endpoints(tenant);
+        [cell::policy(&udp, &vpc), cell::policy(&tcp, &vpc), udp, tcp, vpc]
+    });
+    let identify = |object: Object| match object.kind() {
+        "VPC" => object,
+        _ => object.set("/metadata/uid", format!("{:036x}", fastrand::u128(..))),
+    };
+    tenants.chain(shape.resolvers()).chain(shape.consumers()).chain(shape.platform()).map(identify)
+}
+
+/// The huge cell, as one List in one file.
+pub fn plan_from_a_file(format: &str) -> Value {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = BufWriter::new(file.as_file());
+    write!(
+        writer,
+        r#"{{"kind": "List", "items": [{}]}}"#,
+        objects(HUGE).map(|it| it.0).format(",")
+    )
+    .unwrap();
+    writer.flush().unwrap();
+    let mut plan = Command::new(crate::BINARY);
+    assert!(
+        plan.args(["plan", "--strict", "-o", format, "-f"])
+            .arg(file.path())
+            .stdout(Stdio::null())
+            .status()
+            .unwrap()
+            .success()
+    );
+    let peak = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss() as u64;
+    json!({"peak": mebibytes(peak), "input": mebibytes(file.as_file().metadata().unwrap().len() / 1024)})
+}
+
 pub fn in_process(name: &str) -> Value {
     let shape = SHAPES.into_iter().find(|shape| shape.name == name).unwrap();
     let mut replay = Replay::new(HERE);
     let encode = |object: Object| {
-        let object = object.set("/metadata/uid", format!("{:036x}", fastrand::u128(..)));
         (object.kind().to_owned(), Key::new(object.namespace(), object.name()), object.to_string())
     };
-    let tenants = (0..shape.tenants()).flat_map(|tenant| {
-        let vpc = cell::vpc(tenant);
-        cell::endpoints(tenant)
-            .into_iter()
-            .flat_map(move |endpoint| [cell::policy(&endpoint, &vpc), endpoint])
-    });
-    for (kind, key, json) in tenants
-        .chain(shape.resolvers())
-        .chain(shape.consumers())
-        .chain(shape.platform())
-        .map(encode)
-    {
+    for (kind, key, json) in objects(shape).map(encode) {
         replay.apply(&kind, &key, Some(&json)).unwrap();
-    }
-    for vpc in (0..shape.tenants()).map(cell::vpc) {
-        replay
-            .apply("VPC", &Key::new(vpc.namespace(), vpc.name()), Some(&vpc.to_string()))
-            .unwrap();
     }
     replay.start();
     let peak = mebibytes(lab::process_status(std::process::id(), "VmHWM"));
@@ -91,5 +130,14 @@ pub fn in_process(name: &str) -> Value {
         }
         started.elapsed().as_secs_f64() * 1e6 / (2 * events.len()) as f64
     };
-    json!({"event": (0..15).map(round).collect::<Samples>().median(), "peak": peak})
+    let event = (0..15).map(round).collect::<Samples>().median();
+
+    // Another node's resolver, which all the policies share.
+    let (kind, key, json) = encode(cell::resolver("spare", &cell::node(1)));
+    let flap = |round: usize| {
+        let started = Instant::now();
+        replay.apply(&kind, &key, round.is_multiple_of(2).then_some(&json)).unwrap();
+        started.elapsed().as_secs_f64() * 1e6 / shape.policies as f64
+    };
+    json!({"event": event, "producer": (0..10).map(flap).collect::<Samples>().median(), "peak": peak})
 }

@@ -21,8 +21,7 @@ pub struct Report {
     pub is_quick: bool,
     /// The curves of the chart.
     pub curves: Vec<(&'static str, Samples)>,
-    /// The large cell's, or else the small one's, for kube-proxy to be compared with.
-    pub first_answer: Option<Samples>,
+
     rows: Vec<Row>,
     started: Instant,
 }
@@ -60,13 +59,7 @@ pub fn mebibytes(kibibytes: u64) -> f64 {
 
 impl Report {
     pub fn new(is_quick: bool) -> Self {
-        Self {
-            is_quick,
-            curves: Vec::new(),
-            first_answer: None,
-            rows: Vec::new(),
-            started: Instant::now(),
-        }
+        Self { is_quick, curves: Vec::new(), rows: Vec::new(), started: Instant::now() }
     }
 
     /// The full amount, or a fifth of it in a quick run.
@@ -105,6 +98,39 @@ impl Report {
             unit,
             ours >= limit * baseline,
         );
+    }
+
+    /// `rate` measures our side, 0, or the other. They take turns, so that the machine's moods hit
+    /// both alike, until the median ratio is known to about 1%.
+    pub fn alternated(
+        &mut self,
+        measure: &str,
+        limit: f64,
+        unit: &str,
+        mut rate: impl FnMut(usize) -> f64,
+    ) {
+        let mut rounds = Vec::new();
+        let [ratios, ours, theirs] = loop {
+            rounds.extend(
+                (0..10)
+                    .map(|_| [0, 1, 1, 0].map(&mut rate))
+                    .map(|[a, b, c, d]| [(a + d) / (b + c), (a + d) / 2.0, (b + c) / 2.0]),
+            );
+            let columns = [0, 1, 2]
+                .map(|column| rounds.iter().map(|round| round[column]).collect::<Samples>());
+            let spread =
+                (columns[0].percentile(75) - columns[0].percentile(25)) / columns[0].median();
+            if spread / (rounds.len() as f64).sqrt() < 0.01 || rounds.len() >= self.scaled(60) {
+                break columns;
+            }
+        };
+        let [low, middle, high] = [25, 50, 75].map(|percent| ratios.percentile(percent));
+        let result = format!(
+            "{middle:.2}x, quartiles {low:.2} and {high:.2} ({:.1} against {:.1} {unit})",
+            ours.median(),
+            theirs.median()
+        );
+        self.row(measure, &format!("at least {limit}x"), result, Some(middle >= limit));
     }
 
     fn ratio(

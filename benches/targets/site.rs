@@ -1,7 +1,7 @@
 //! A cell on a real API server, with one real node in it.
 
 use std::thread::{self, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use lab::dns::Resolver;
@@ -10,7 +10,7 @@ use lab::{Agent, Background, Family::V6, Lab, Node, Workload};
 use serde_json::{Value, json};
 
 use crate::cell::{self, HERE, Shape};
-use crate::report::{Report, Samples};
+use crate::report::{Report, Samples, milliseconds};
 use crate::{BINARY, churn, first_answer};
 
 const SAMPLES: usize = 500;
@@ -65,10 +65,10 @@ impl Site {
         add_interfaces(&node, local.map(|it| it.host_interface().into()));
         let flapper = cell::resolver("flapper", HERE);
         lab.api.apply(&flapper.clone().not_ready());
-        let serve = |attachment| {
+        let serve = |attachment: &Object| {
             let workload = node.workload(attachment);
             let servers = (1..=TIMED_TENANTS as u16)
-                .map(|it| Resolver::start(&workload, "resolver", V6.service(it)))
+                .map(|it| Resolver::start(&workload, attachment.name(), V6.service(it)))
                 .collect();
             let check = workload.pass_check(cell::HEALTH_PORT);
             (workload, servers, check)
@@ -121,13 +121,51 @@ impl Site {
         let times = self.newcomers.iter().enumerate().map(|(number, workload)| {
             let attachment = newcomer(number).set("/status/podName", first_answer::MARK);
             api.apply(&attachment.clone().without("/status"));
-            let times = first_answer::time(&watcher, workload, V6.frontend(), || {
+            first_answer::pause();
+            let times = first_answer::time(&watcher, (workload, V6.frontend(), ""), || {
                 api.set_status(&attachment)
             });
             api.delete(&attachment);
             times
         });
         let (floor, answer): (Vec<_>, Vec<_>) = times.unzip();
+        (floor.into_iter().collect(), answer.into_iter().collect())
+    }
+
+    /// The same writes, with nobody to answer.
+    pub fn bare_floor(&self) -> Samples {
+        let api = &self.lab.api;
+        let watcher =
+            first_answer::bare_watcher(api, &Object::collection(API_VERSION, "VPCAttachment"));
+        let time = |number| {
+            let attachment = newcomer(number).set("/status/podName", first_answer::MARK);
+            api.apply(&attachment.clone().without("/status"));
+            first_answer::pause();
+            let sent = Instant::now();
+            api.set_status(&attachment);
+            api.delete(&attachment);
+            milliseconds(watcher.recv().unwrap() - sent)
+        };
+        (0..self.newcomers.len() / 2).map(time).collect()
+    }
+
+    /// The floor, and the first answer from the resolver that takes over, for a Single tenant.
+    pub fn replacements(&self) -> (Samples, Samples) {
+        let (api, number) = (&self.lab.api, TIMED_TENANTS - 1);
+        let consumer = api.apply(&newcomer(number));
+        let watcher =
+            first_answer::bare_watcher(api, &Object::collection(API_VERSION, "VPCAttachment"));
+        let flapper = self.flapper.clone().set("/status/podName", first_answer::MARK);
+        let versions = [(flapper.clone(), "flapper"), (flapper.not_ready(), "resolver-0")];
+        let time = |(version, producer): &(Object, &str)| {
+            sleep(Duration::from_millis(150));
+            first_answer::time(&watcher, (&self.newcomers[number], V6.frontend(), producer), || {
+                api.set_status(version)
+            })
+        };
+        let (floor, answer): (Vec<_>, Vec<_>) = versions.iter().cycle().take(100).map(time).unzip();
+        api.delete(&consumer);
+        api.set_status(&self.flapper.clone().not_ready());
         (floor.into_iter().collect(), answer.into_iter().collect())
     }
 }

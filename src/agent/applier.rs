@@ -38,14 +38,16 @@ struct Context {
     agent: Agent,
     tickets: Mutex<Writer<Ticket>>,
     failures: Mutex<HashMap<Subject, u32>>,
+    /// The applier would run all that is due in one go. In turns, events get in between.
+    turn: tokio::sync::Mutex<()>,
 }
 
 pub async fn run(agent: Agent) {
     let mut tickets = Writer::default();
     tickets.apply_watcher_event(&Event::InitDone);
     let store = tickets.as_reader();
-    let context =
-        Arc::new(Context { agent, tickets: Mutex::new(tickets), failures: Mutex::default() });
+    let (failures, turn) = Default::default();
+    let context = Arc::new(Context { agent, tickets: Mutex::new(tickets), failures, turn });
     let triggers = stream::unfold(context.clone(), async |context| {
         let subject = context.agent.until(|state, _| state.controller.hand_out().ok_or(None)).await;
         let ticket = Ticket::new(subject);
@@ -54,16 +56,18 @@ pub async fn run(agent: Agent) {
         Some((Ok::<_, Infallible>(trigger), context))
     });
     let reconciler =
-        |ticket: Arc<Ticket>, context: Arc<Context>| ready(reconcile(&ticket, &context));
+        |ticket: Arc<Ticket>, context: Arc<Context>| Box::pin(reconcile(ticket, context));
     applier(reconciler, retry, context, store, triggers, Config::default())
         .for_each(|_| ready(()))
         .await;
 }
 
-fn reconcile(ticket: &Ticket, context: &Context) -> Result<Action, Failed> {
+async fn reconcile(ticket: Arc<Ticket>, context: Arc<Context>) -> Result<Action, Failed> {
+    let _turn = context.turn.lock().await;
+    tokio::task::yield_now().await;
     context.agent.update(|state, _| state.controller.reconcile(&ticket.subject))?;
     context.failures.lock().remove(&ticket.subject);
-    context.tickets.lock().apply_watcher_event(&Event::Delete(ticket.clone()));
+    context.tickets.lock().apply_watcher_event(&Event::Delete(Ticket::clone(&ticket)));
     Ok(Action::await_change())
 }
 

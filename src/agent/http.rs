@@ -5,18 +5,18 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::{Path, Query, State as Shared};
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use futures::stream;
 use serde::Deserialize;
+use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::timeout;
 
 use super::Agent;
 use super::state::State;
 use crate::Key;
 use crate::event::Filter;
-use crate::plan::Plan;
 use crate::server::probes;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(5);
@@ -38,9 +38,13 @@ pub fn admin(agent: Agent) -> Router {
         .with_state(agent)
 }
 
-async fn routes(Shared(agent): Shared<Agent>) -> Result<Json<Plan>, Refusal> {
-    let plan = agent.read(|state| state.readiness().map(|()| state.controller.document()));
-    plan.map(Json).map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"))
+async fn routes(Shared(agent): Shared<Agent>) -> Result<Response, Refusal> {
+    let draft = agent.read(|state| state.readiness().map(|()| state.controller.begin_document()));
+    let mut draft = draft.map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"))?;
+    while !agent.read(|state| state.controller.write_document(&mut draft)) {
+        yield_now().await;
+    }
+    Ok(spawn_blocking(|| Json(draft.plan).into_response()).await.expect("a plan is plain data"))
 }
 
 /// The response begins once the kernel reports, so a client misses nothing that it does after that.

@@ -34,7 +34,7 @@ use crate::api::Name;
 use crate::clock::Shift;
 use crate::dataplane::{Dataplane, DryRun};
 use crate::requeue::Mode;
-use crate::server::{listen, termination};
+use crate::server::{listen, serve, termination};
 use crate::source::{Kind, Workloads};
 use state::State;
 
@@ -106,13 +106,16 @@ pub async fn run(client: Client, settings: Settings) -> anyhow::Result<()> {
     if !settings.dry_run {
         tasks.spawn(tasks::write_status(agent.clone(), client.clone()));
     }
+    if settings.workloads.contains(&Workloads::Attachments) {
+        tokio::spawn(tasks::warn_of_older_groups(client.clone()));
+    }
     let mut lease =
         lease::Keeper::new(agent.clone(), client, &settings, admin.local_addr()?.port());
     let result = tokio::select! {
         result = termination() => Ok(result?),
         () = lease.keep(), if !settings.dry_run => Ok(()),
-        result = axum::serve(metrics, http::public(agent.clone())) => Ok(result?),
-        result = axum::serve(admin, http::admin(agent)) => Ok(result?),
+        never = serve(metrics, http::public(agent.clone())) => match never {},
+        never = serve(admin, http::admin(agent)) => match never {},
         // None of them ends by design. An agent that limps on would look healthy.
         ended = tasks.join_next() => anyhow::bail!("a task of the agent ended: {ended:?}"),
     };

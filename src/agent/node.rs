@@ -1,6 +1,7 @@
 //! The tasks that touch the node: interface tracking, probes and housekeeping of kernel state.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
@@ -34,7 +35,9 @@ pub fn start_dataplane(
     client: &Client,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Agent> {
+    let hooked = Arc::new(Notify::new());
     let (kernel, events) = Kernel::open(&Options {
+        hooked: hooked.clone(),
         node: NodeId::of(&settings.node),
         pin_dir: settings.pin_dir.clone(),
         max_routes: settings.max_routes,
@@ -47,6 +50,7 @@ pub fn start_dataplane(
     let agent = Agent::new(settings, Box::new(kernel));
     agent.update(|state, _| state.gates.insert(Gate::Links));
     tasks.spawn(follow_links(agent.clone(), !settings.fabric.is_empty()));
+    tasks.spawn(follow_hooks(agent.clone(), hooked));
     tasks.spawn(keep_house(agent.clone()));
     tasks.spawn(run_probes(agent.clone()));
     tasks.spawn(relay_events(agent.clone(), events));
@@ -83,6 +87,13 @@ async fn follow_links(agent: Agent, has_fabric: bool) {
         }
     };
     tokio::join!(links, routes);
+}
+
+async fn follow_hooks(agent: Agent, hooked: Arc<Notify>) {
+    loop {
+        hooked.notified().await;
+        agent.update(|state, _| state.controller.follow_hooks());
+    }
 }
 
 async fn keep_house(agent: Agent) {

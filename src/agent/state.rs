@@ -108,8 +108,8 @@ impl State {
 
     fn concerns_probes(&self, kind: Kind, Change { key, object }: &Change<Decoded>) -> bool {
         let is_local = |attachment: &Attachment| attachment.node == self.controller.node();
-        let arrives = matches!(object, Present((Update::Platform(new), _))
-            if matches!(&**new, cell::Update::Attachment(_, Some(it)) if is_local(it)));
+        let arrives = matches!(object,
+            Present((Update::Platform(cell::Update::Attachment(_, Some(it))), _)) if is_local(it));
         match kind {
             Kind::Platform(api::Kind::Endpoint) => true,
             Kind::Platform(api::Kind::Attachment) => {

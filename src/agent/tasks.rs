@@ -1,4 +1,4 @@
-//! The tasks that run on every platform. None of them ends.
+//! The tasks that run on every platform.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -6,11 +6,12 @@ use std::time::Duration;
 use futures::StreamExt;
 use kube::Client;
 use tokio::task::yield_now;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::Agent;
 use super::state::State;
+use crate::api::GROUP;
 use crate::source::{Kind, Update};
 use crate::status::StoredStatus;
 use crate::watch::watch;
@@ -34,6 +35,24 @@ pub async fn follow(agent: Agent, client: Client, kind: Kind, watch_timeout: Dur
         agent.update(|state, now| state.observe(kind, event, now));
         // Events that are already buffered would otherwise keep the reconciles waiting.
         tokio::task::coop::consume_budget().await;
+    }
+}
+
+/// An agent beside an older Galactic is ready and sees nothing, which needs explaining.
+pub async fn warn_of_older_groups(client: Client) {
+    const OLDER_GROUPS: [&str; 2] = ["cloud.datumapis.com", "network.datumapis.com"];
+    let groups = loop {
+        match timeout(Duration::from_secs(30), client.list_api_groups()).await {
+            Ok(Ok(list)) => break list.groups,
+            _ => sleep(Duration::from_secs(30)).await,
+        }
+    };
+    for group in groups.iter().filter(|group| OLDER_GROUPS.contains(&&*group.name)) {
+        warn!(
+            found = group.name,
+            needed = GROUP,
+            "the cluster serves an older API group, whose objects this agent does not see"
+        );
     }
 }
 
@@ -70,8 +89,14 @@ pub async fn audit(agent: Agent, interval: Duration) {
     loop {
         sleep(interval).await;
         for subject in agent.read(|state| state.controller.subjects()) {
-            agent.update(|state, _| state.controller.audit(&subject));
-            yield_now().await;
+            let mut audit = agent.read(|state| state.controller.begin_audit(subject));
+            loop {
+                agent.update(|state, _| state.controller.audit(&mut audit));
+                yield_now().await;
+                if audit.is_done() {
+                    break;
+                }
+            }
         }
         agent.update(|state, _| state.controller.finish_audit());
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::{NodeAddress, PodIP};
 use serde::Deserialize;
 
-use super::Name;
+use super::{Name, Time};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -20,11 +20,27 @@ pub struct PodStatus {
     phase: Name,
     #[serde(rename = "podIPs")]
     addresses: Vec<PodIP>,
+    conditions: Vec<PodCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodCondition {
+    r#type: Name,
+    status: Name,
+    last_transition_time: Option<Time>,
 }
 
 impl PodStatus {
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.addresses.iter().filter_map(|it| ip_address(&it.ip))
+    }
+
+    /// When its sandbox got its addresses, if the kubelet says.
+    pub fn addressed(&self) -> Option<Time> {
+        let is_it =
+            |it: &&PodCondition| it.r#type == "PodReadyToStartContainers" && it.status == "True";
+        self.conditions.iter().find(is_it)?.last_transition_time
     }
 
     pub fn has_finished(&self) -> bool {

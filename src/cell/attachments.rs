@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
+use itertools::Either;
+
 use super::{Attachment, Ready};
 use crate::Key;
 use crate::api::Name;
 use crate::index::{Edit, Index};
-use crate::selector::Selector;
+use crate::selector::{Label, Selector};
 
 #[derive(Default)]
 pub struct Attachments {
@@ -14,18 +16,24 @@ pub struct Attachments {
     all: HashMap<Key, Box<Attachment>>,
     by_vpc: Index<Key, Key>,
     by_node: Index<Name, Key>,
-    by_label: Index<(Name, Name), Key>,
+    by_label: Index<Label, Key>,
 }
 
 impl Attachments {
-    pub(super) fn set(&mut self, key: &Key, new: Option<Attachment>) -> Option<Attachment> {
-        let old = self.all.remove(key).map(|old| *old);
+    pub(super) fn set(
+        &mut self,
+        key: &Key,
+        new: Option<Box<Attachment>>,
+    ) -> Option<Box<Attachment>> {
+        let old = self.all.remove(key);
         if let Some(old) = &old {
             self.index(Edit::Remove, old);
         }
-        if let Some(new) = new {
+        if let Some(mut new) = new {
+            // A VPC's attachments share one copy of its key.
+            new.vpc = self.by_vpc.key(&new.vpc).cloned().unwrap_or(new.vpc);
             self.index(Edit::Add, &new);
-            self.all.insert(new.key.clone(), Box::new(new));
+            self.all.insert(new.key.clone(), new);
         }
         old
     }
@@ -59,22 +67,22 @@ impl Attachments {
 
     /// Every attachment that the selector matches, in this VPC and on this node if they are given,
     /// and some others. It starts from whichever index has the fewest.
-    pub fn candidates(
-        &self,
+    pub fn candidates<'a>(
+        &'a self,
         selector: &Selector,
         vpc: Option<&Key>,
         node: Option<&str>,
-    ) -> Vec<&Attachment> {
-        let labelled =
-            |labels: Vec<_>| labels.iter().map(|label| self.by_label.get(label)).collect();
+    ) -> impl Iterator<Item = &'a Key> + use<'a> {
+        let labelled = |labels: Vec<_>| {
+            labels.into_iter().map(|label| self.by_label.get(&Label::new(label))).collect()
+        };
         let indexes = selector.required_labels().map(labelled);
         let indexes = indexes.chain(vpc.map(|vpc| vec![self.by_vpc.get(vpc)]));
         let indexes = indexes.chain(node.map(|node| vec![self.by_node.get(node)]));
-        match indexes
-            .min_by_key(|lists: &Vec<_>| lists.iter().map(ExactSizeIterator::len).sum::<usize>())
-        {
-            Some(lists) => lists.into_iter().flatten().filter_map(|key| self.get(key)).collect(),
-            None => self.iter().collect(),
+        let size = |lists: &Vec<_>| lists.iter().map(ExactSizeIterator::len).sum::<usize>();
+        match indexes.min_by_key(size) {
+            Some(lists) => Either::Left(lists.into_iter().flatten()),
+            None => Either::Right(self.all.keys()),
         }
     }
 }

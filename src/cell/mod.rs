@@ -59,7 +59,7 @@ pub struct Cell {
     health_horizon: Option<Timestamp>,
     attachments: Attachments,
     policies: Policies,
-    endpoints: HashMap<Key, Endpoint>,
+    endpoints: HashMap<Key, Box<Endpoint>>,
     spread_endpoints: BTreeSet<Key>,
     pools: Pools,
     reports: Reports,
@@ -99,7 +99,11 @@ impl Cell {
         }
     }
 
-    pub fn set_attachment(&mut self, key: &Key, new: Option<Attachment>) -> Option<Attachment> {
+    pub fn set_attachment(
+        &mut self,
+        key: &Key,
+        new: Option<Box<Attachment>>,
+    ) -> Option<Box<Attachment>> {
         let old = self.attachments.set(key, new);
         if let Some(old) = &old {
             self.pools.edit_producer(Edit::Remove, old);
@@ -110,22 +114,22 @@ impl Cell {
         old
     }
 
-    pub fn set_policy(&mut self, key: &Key, new: Option<Policy>) -> Option<Policy> {
-        let times: Vec<_> = new.iter().flat_map(Policy::boundaries).collect();
+    pub fn set_policy(&mut self, key: &Key, new: Option<Box<Policy>>) -> Option<Box<Policy>> {
+        let times: Vec<_> = new.iter().flat_map(|it| it.boundaries()).collect();
         let old = self.policies.set(key, new);
         self.move_boundaries(
             Boundary::Authorization(key.clone()),
-            old.iter().flat_map(Policy::boundaries),
+            old.iter().flat_map(|it| it.boundaries()),
             times,
         );
         self.review_opacity(key);
         old
     }
 
-    pub fn set_endpoint(&mut self, key: &Key, new: Option<Endpoint>) -> Option<Endpoint> {
-        let source = |endpoint: &Option<Endpoint>| endpoint.as_ref()?.source.clone().ok();
+    pub fn set_endpoint(&mut self, key: &Key, new: Option<Box<Endpoint>>) -> Option<Box<Endpoint>> {
+        let source = |endpoint: &Option<Box<Endpoint>>| endpoint.as_ref()?.source.clone().ok();
         let new_source = source(&new);
-        Edit::when(new.as_ref().is_some_and(Endpoint::is_spread))
+        Edit::when(new.as_deref().is_some_and(Endpoint::is_spread))
             .apply(&mut self.spread_endpoints, key);
         let old = replace(&mut self.endpoints, key.clone(), new);
         self.pools.move_endpoint(key, source(&old), new_source, &self.attachments);
@@ -135,12 +139,12 @@ impl Cell {
         old
     }
 
-    pub fn set_report(&mut self, key: &Key, new: Option<Report>) -> Option<Report> {
-        let times: Vec<_> = new.iter().flat_map(Report::expiries).collect();
+    pub fn set_report(&mut self, key: &Key, new: Option<Box<Report>>) -> Option<Box<Report>> {
+        let times: Vec<_> = new.iter().flat_map(|it| it.expiries()).collect();
         let old = self.reports.set(key, new);
         self.move_boundaries(
             Boundary::Expiry(key.clone()),
-            old.iter().flat_map(Report::expiries),
+            old.iter().flat_map(|it| it.expiries()),
             times,
         );
         old
@@ -199,11 +203,11 @@ impl Cell {
     }
 
     pub fn endpoint(&self, key: &Key) -> Option<&Endpoint> {
-        self.endpoints.get(key)
+        self.endpoints.get(key).map(Box::as_ref)
     }
 
     pub fn spread_endpoints(&self) -> impl Iterator<Item = &Endpoint> {
-        self.spread_endpoints.iter().filter_map(|key| self.endpoints.get(key))
+        self.spread_endpoints.iter().filter_map(|key| self.endpoint(key))
     }
 
     pub fn vpc(&self, key: &Key) -> Option<&Vpc> {
@@ -265,20 +269,18 @@ impl Cell {
     }
 
     pub fn consumers<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = Ready<'a>> {
-        self.consumers_on(policy, None)
+        let ready = self.candidates(policy, None).filter_map(|key| self.attachments.ready(key));
+        ready.filter(move |&consumer| self.selects(policy, consumer))
     }
 
-    /// On one node, or with `None` on all.
-    pub fn consumers_on<'a>(
+    /// The policy's consumers on one node, or with `None` on all, and some other attachments.
+    pub fn candidates<'a>(
         &'a self,
         policy: &'a Policy,
         node: Option<&'a str>,
-    ) -> impl Iterator<Item = Ready<'a>> {
+    ) -> impl Iterator<Item = &'a Key> {
         let vpc = policy.vpc.as_ref().map(|pin| &pin.key);
-        let candidates =
-            policy.selector.iter().flat_map(move |it| self.attachments.candidates(it, vpc, node));
-        let here = candidates.filter(move |it| node.is_none_or(|node| it.node == node));
-        here.filter_map(Attachment::ready).filter(move |&consumer| self.selects(policy, consumer))
+        policy.selector.iter().flat_map(move |it| self.attachments.candidates(it, vpc, node))
     }
 
     /// The boundaries later than `time`, soonest first.

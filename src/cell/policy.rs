@@ -95,15 +95,15 @@ impl Vpc {
 
 #[derive(Default)]
 pub struct Policies {
-    all: HashMap<Key, Policy>,
+    all: HashMap<Key, Box<Policy>>,
     by_endpoint: Index<Key, Key>,
     by_vpc: Index<Key, Key>,
-    /// Only those without `consumerVPCRef`.
-    by_selector: SelectorIndex<Key>,
+    /// By the VPC that they pin, if any.
+    by_selector: HashMap<Option<Key>, SelectorIndex<Key>>,
 }
 
 impl Policies {
-    pub(super) fn set(&mut self, key: &Key, new: Option<Policy>) -> Option<Policy> {
+    pub(super) fn set(&mut self, key: &Key, new: Option<Box<Policy>>) -> Option<Box<Policy>> {
         let old = self.all.remove(key);
         if let Some(old) = &old {
             self.index(Edit::Remove, old);
@@ -117,19 +117,23 @@ impl Policies {
 
     fn index(&mut self, edit: Edit, policy: &Policy) {
         self.by_endpoint.edit(edit, &policy.endpoint, &policy.key);
-        match (&policy.vpc, &policy.selector) {
-            (Some(pin), _) => self.by_vpc.edit(edit, &pin.key, &policy.key),
-            (None, Ok(selector)) => self.by_selector.edit(edit, selector, &policy.key),
-            (None, Err(_)) => {}
+        let vpc = policy.vpc.as_ref().map(|pin| pin.key.clone());
+        vpc.iter().for_each(|vpc| self.by_vpc.edit(edit, vpc, &policy.key));
+        if let Ok(selector) = &policy.selector {
+            let selectors = self.by_selector.entry(vpc.clone()).or_default();
+            selectors.edit(edit, selector, &policy.key);
+            if selectors.is_empty() {
+                self.by_selector.remove(&vpc);
+            }
         }
     }
 
     pub fn get(&self, key: &Key) -> Option<&Policy> {
-        self.all.get(key)
+        self.all.get(key).map(Box::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Policy> {
-        self.all.values()
+        self.all.values().map(Box::as_ref)
     }
 
     pub fn of_endpoint<'a>(&'a self, endpoint: &Key) -> impl Iterator<Item = &'a Key> + use<'a> {
@@ -142,8 +146,8 @@ impl Policies {
 
     /// Every policy that matches the attachment, and some that do not.
     pub(super) fn candidates(&self, attachment: &Attachment) -> impl Iterator<Item = &Policy> {
-        let keys =
-            self.of_vpc(&attachment.vpc).chain(self.by_selector.candidates(&attachment.labels));
-        keys.filter_map(|key| self.all.get(key))
+        let scopes = [Some(attachment.vpc.clone()), None].into_iter();
+        let selectors = scopes.filter_map(|vpc| self.by_selector.get(&vpc));
+        selectors.flat_map(|it| it.candidates(&attachment.labels)).filter_map(|key| self.get(key))
     }
 }

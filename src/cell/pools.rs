@@ -27,6 +27,10 @@ impl Pool {
         self.endpoints.iter()
     }
 
+    pub fn size(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn first(&self) -> Option<&Key> {
         self.members.first()
     }
@@ -116,13 +120,13 @@ impl Pools {
 
     fn join(&mut self, endpoint: &Key, source: Source, attachments: &Attachments) {
         let pool = self.all.entry(source).or_insert_with_key(|source| {
-            let members = match source {
+            let members: Vec<_> = match source {
                 Source::Named(key) => attachments.get(key).into_iter().collect(),
                 Source::Selected(selector) => {
                     self.by_selector.edit(Edit::Add, selector, source);
-                    let mut matching = attachments.candidates(selector, None, None);
-                    matching.retain(|it| selector.matches(&it.labels));
-                    matching
+                    let candidates = attachments.candidates(selector, None, None);
+                    let candidates = candidates.filter_map(|key| attachments.get(key));
+                    candidates.filter(|it| selector.matches(&it.labels)).collect()
                 }
             };
             let mut pool = Pool::default();

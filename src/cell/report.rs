@@ -70,13 +70,13 @@ impl ReportEntry {
 
 #[derive(Default)]
 pub struct Reports {
-    all: HashMap<Key, Report>,
+    all: HashMap<Key, Box<Report>>,
     /// By endpoint and producer.
     by_subject: Index<(Key, Key), Key>,
 }
 
 impl Reports {
-    pub(super) fn set(&mut self, key: &Key, new: Option<Report>) -> Option<Report> {
+    pub(super) fn set(&mut self, key: &Key, new: Option<Box<Report>>) -> Option<Box<Report>> {
         let old = self.all.remove(key);
         if let Some(old) = &old {
             self.index(Edit::Remove, old);
@@ -99,7 +99,7 @@ impl Reports {
     }
 
     pub fn get(&self, key: &Key) -> Option<&Report> {
-        self.all.get(key)
+        self.all.get(key).map(Box::as_ref)
     }
 
     /// The entry that counts for a producer: the one renewed last, then the one in the first report.

@@ -4,13 +4,14 @@ use super::{Attachment, Endpoint, Policy, Report, Router, Vpc, Vrf};
 use crate::Key;
 use crate::api::{Kind, Name, parse};
 
-/// The object under a key is now this, or is absent.
+/// The object under a key is now this, or is absent. The stores keep the very boxes, so that a long
+/// list leaves no holes in the heap.
 #[derive(Clone, Debug)]
 pub enum Update {
-    Attachment(Key, Option<Attachment>),
-    Policy(Key, Option<Policy>),
-    Endpoint(Key, Option<Endpoint>),
-    Report(Key, Option<Report>),
+    Attachment(Key, Option<Box<Attachment>>),
+    Policy(Key, Option<Box<Policy>>),
+    Endpoint(Key, Option<Box<Endpoint>>),
+    Report(Key, Option<Box<Report>>),
     Vpc(Key, Option<Vpc>),
     Router(Key, Option<Router>),
     Vrf(Key, Option<Vrf>),
@@ -21,10 +22,12 @@ impl Update {
     pub fn decode(kind: Kind, key: &Key, json: &str) -> Result<Self, String> {
         let at = key.clone();
         Ok(match kind {
-            Kind::Attachment => Self::Attachment(at, Some(Attachment::trim(key, parse(json)?)?)),
-            Kind::Policy => Self::Policy(at, Policy::trim(key, parse(json)?)),
-            Kind::Endpoint => Self::Endpoint(at, Some(Endpoint::trim(key, parse(json)?)?)),
-            Kind::Report => Self::Report(at, Some(Report::trim(key, parse(json)?))),
+            Kind::Attachment => {
+                Self::Attachment(at, Some(Attachment::trim(key, parse(json)?)?.into()))
+            }
+            Kind::Policy => Self::Policy(at, Policy::trim(key, parse(json)?).map(Box::new)),
+            Kind::Endpoint => Self::Endpoint(at, Some(Endpoint::trim(key, parse(json)?)?.into())),
+            Kind::Report => Self::Report(at, Some(Report::trim(key, parse(json)?).into())),
             Kind::Vpc => Self::Vpc(at, Some(Vpc::trim(key, parse(json)?))),
             Kind::Router => Self::Router(at, Some(Router::trim(parse(json)?))),
             Kind::Vrf => Self::Vrf(at, Some(Vrf::trim(parse(json)?))),

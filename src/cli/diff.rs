@@ -27,6 +27,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let client = cluster.connect().await?;
     let manifests =
         args.input.load_files(args.namespace.as_deref().unwrap_or(client.default_namespace()))?;
+    manifests.skipped().check(&client).await?;
     let granting = [(Kind::ROUTE, Workloads::Pods), (Kind::POLICY, Workloads::Attachments)];
     let wanted: Vec<_> =
         granting.into_iter().filter(|(kind, _)| manifests.has(*kind)).map(|(_, it)| it).collect();
@@ -66,15 +67,13 @@ fn compare_pods(before: &Plan, after: &Plan) -> [Table; 3] {
             )
         }));
     }
-    let mut lines = Table::new(&[]);
-    cut_short(warnings).for_each(|warning| lines.row(DOUBTFUL, [&warning]));
-    [verdicts, routes, lines]
+    [verdicts, routes, listed(warnings)]
 }
 
 fn compare(before: &Plan, after: &Plan) -> [Table; 3] {
     let mut verdicts = Table::new(&["POLICY", "NOW", "AFTER", "MESSAGE"]);
     let mut routes = Table::new(&[&[""], &ROUTE_COLUMNS[..], &["UNTIL"]].concat());
-    let mut warnings = Table::new(&[]);
+    let mut warnings = Vec::new();
     for pair in before
         .policies
         .iter()
@@ -95,7 +94,13 @@ fn compare(before: &Plan, after: &Plan) -> [Table; 3] {
         compare_routes(old.map_or(&[], |old| &old.routes), &new.routes, place, cells, &mut routes);
         warn(old, new, &mut warnings);
     }
-    [verdicts, routes, warnings]
+    [verdicts, routes, listed(warnings)]
+}
+
+fn listed(warnings: Vec<String>) -> Table {
+    let mut lines = Table::new(&[]);
+    cut_short(warnings).for_each(|warning| lines.row(DOUBTFUL, [&warning]));
+    lines
 }
 
 /// Both lists are sorted by `place`. `cells` gives a route's row and its deadline.
@@ -123,7 +128,7 @@ fn compare_routes<R: PartialEq, P: Ord>(
     }
 }
 
-fn warn(old: Option<&PolicyPlan>, new: &PolicyPlan, warnings: &mut Table) {
+fn warn(old: Option<&PolicyPlan>, new: &PolicyPlan, warnings: &mut Vec<String>) {
     let key = &new.policy;
     let rivals = new
         .conflicts_with
@@ -131,22 +136,16 @@ fn warn(old: Option<&PolicyPlan>, new: &PolicyPlan, warnings: &mut Table) {
         .filter(|rival| old.is_none_or(|old| old.conflicts_with.binary_search(rival).is_err()));
     let rivals = cut_short(rivals.map(Key::to_string).collect()).join(", ");
     if !rivals.is_empty() {
-        warnings.row(
-            DOUBTFUL,
-            [&format!(
-                "warning: {key} would be in conflict with {rivals}, and have no routes on any node"
-            )],
-        );
+        warnings.push(format!(
+            "warning: {key} would be in conflict with {rivals}, and have no routes on any node"
+        ));
     }
     let known: HashSet<_> =
         old.iter().flat_map(|old| &old.unserved).map(|it| &it.consumer).collect();
     for unserved in new.unserved.iter().filter(|unserved| !known.contains(&unserved.consumer)) {
-        warnings.row(
-            DOUBTFUL,
-            [&format!(
-                "warning: {key} would leave {} unserved: {}",
-                unserved.consumer, unserved.reason
-            )],
-        );
+        warnings.push(format!(
+            "warning: {key} would leave {} unserved: {}",
+            unserved.consumer, unserved.reason
+        ));
     }
 }

@@ -10,7 +10,7 @@ use super::lookup::Matching;
 use super::options::{Cluster, duration, socket_address};
 use super::{Exit, LogFormat};
 use crate::lookup::{Lookups, Settings, Source, http};
-use crate::server::{listen, termination};
+use crate::server::{listen, serve, termination};
 
 const ON_DEMAND: &str = "With --source on-demand";
 
@@ -71,7 +71,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     info!(source = %args.source, listen = %listener.local_addr()?, "starting");
     tokio::select! {
         result = termination() => result?,
-        result = axum::serve(listener, http::router(lookups.clone())) => result?,
+        never = serve(listener, http::router(lookups.clone())) => match never {},
         cause = lookups.broken() => anyhow::bail!("a background task ended: {cause}"),
     }
     Ok(Exit::Yes)

@@ -2,6 +2,7 @@
 
 mod admin;
 mod cleanup;
+mod cluster;
 mod crds;
 mod diff;
 mod explain;
@@ -89,6 +90,8 @@ enum LogFormat {
 
 /// The binary's entry point. It is not part of the library's interface.
 pub fn main() -> ExitCode {
+    // SAFETY: this is the first thing that the process does.
+    unsafe { cluster::spell_out_no_proxy() };
     let program = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
     let is_plugin = program.file_stem().is_some_and(|stem| stem == "kubectl-serviceroute");
     let command =

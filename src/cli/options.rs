@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use jiff::Timestamp;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
+
+pub use super::cluster::Cluster;
 
 use crate::api::Time;
 use crate::cell::DEFAULT_BGP_NAMESPACE;
@@ -17,46 +18,6 @@ use crate::{Key, Snapshot, Transport, lease};
 
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/serviceroute";
 pub const DEFAULT_ADMIN_ADDR: &str = "127.0.0.1:9181";
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Cluster")]
-pub struct Cluster {
-    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config or the in-cluster account]
-    #[arg(long, global = true, env = "SERVICEROUTE_KUBECONFIG", value_name = "PATH")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long, global = true, env = "SERVICEROUTE_CONTEXT", value_name = "NAME")]
-    context: Option<String>,
-}
-
-impl Cluster {
-    pub async fn connect(&self) -> anyhow::Result<Client> {
-        let mut config = self
-            .config()
-            .await
-            .context("cannot find a cluster; set KUBECONFIG or pass --kubeconfig")?;
-        // The client's own silent retries would hide a struggling server from logs and metrics.
-        config.default_retry = false;
-        // Otherwise it insists on the system's certificates, which the image lacks, to then ignore them.
-        if config.accept_invalid_certs {
-            config.root_cert.get_or_insert_default();
-        }
-        config.connect_timeout = Some(Duration::from_secs(5));
-        Ok(config.try_into()?)
-    }
-
-    async fn config(&self) -> anyhow::Result<Config> {
-        let options =
-            KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok(match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
-            }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => Config::infer().await?,
-        })
-    }
-}
 
 #[derive(clap::Args)]
 pub struct AgentNamespace {
@@ -113,7 +74,9 @@ impl Input {
             return Ok((self.load_cluster(&client, required).await?, namespace.into()));
         }
         let namespace = namespace.unwrap_or("default");
-        Ok((self.load_files(namespace)?, namespace.into()))
+        let snapshot = self.load_files(namespace)?;
+        snapshot.skipped().warn();
+        Ok((snapshot, namespace.into()))
     }
 
     pub async fn load_cluster(

@@ -1,7 +1,7 @@
 //! Aligned, coloured text. Colour is dropped unless the output is a terminal.
 
-use std::fmt::{Display, Write as _};
-use std::io::{ErrorKind, Write as _};
+use std::fmt::Display;
+use std::io::{self, BufWriter, ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
@@ -15,16 +15,25 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
-/// A reader that has seen enough, such as `head`, is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {
-    match anstream::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    stream(|output| output.write_all(text.as_bytes()))
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"))
+    stream(|output| {
+        serde_json::to_writer_pretty(&mut *output, value)
+            .map_err(io::Error::from)
+            .and_then(|()| writeln!(output))
+    })
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut output = BufWriter::with_capacity(1 << 16, anstream::stdout().lock());
+    match write(&mut output).and_then(|()| output.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Keeps users' text from acting on the terminal.
@@ -41,12 +50,13 @@ pub fn cut_short(items: Vec<String>) -> impl Iterator<Item = String> {
     items.into_iter().take(SHOWN).chain(more)
 }
 
-pub struct Table(Vec<(Style, Vec<String>)>);
+/// A row's cells are joined by tabs, which `as_text` leaves in none of them.
+pub struct Table(Vec<(Style, Box<str>)>);
 
 impl Table {
     /// Without headings, the table has no heading row.
     pub fn new(headings: &[&str]) -> Self {
-        Self(vec![(HEADING, headings.iter().map(|&heading| heading.into()).collect())])
+        Self(vec![(HEADING, headings.join("\t").into())])
     }
 
     pub fn row<const N: usize>(&mut self, style: Style, cells: [&dyn Display; N]) {
@@ -54,39 +64,44 @@ impl Table {
     }
 
     pub fn row_of(&mut self, style: Style, cells: impl IntoIterator<Item = impl Display>) {
-        self.0.push((style, cells.into_iter().map(|cell| as_text(&cell.to_string())).collect()));
+        self.0.push((
+            style,
+            cells.into_iter().map(|cell| as_text(&cell.to_string())).join("\t").into(),
+        ));
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.len() == 1
     }
 
-    fn render(&self) -> String {
+    fn write(&self, output: &mut dyn Write) -> io::Result<()> {
+        /// A longer cell overflows its column, rather than make every row as long.
+        const WIDEST: usize = 200;
+        let rows = || self.0.iter().filter(|(_, row)| !row.is_empty());
         let width = |column| {
-            self.0
-                .iter()
-                .filter_map(|(_, row)| row.get(column))
-                .map(|cell: &String| cell.chars().count())
-                .max()
+            let cells = rows().filter_map(|(_, row)| row.split('\t').nth(column));
+            cells.map(|cell| cell.chars().count().min(WIDEST)).max()
         };
         let widths: Vec<usize> = (0..).map_while(width).collect();
-        let mut text = String::new();
-        for (style, row) in self.0.iter().filter(|(_, row)| !row.is_empty()) {
-            // `format!` pads to no more than 65,535.
-            let pad = |(cell, width): (&String, &usize)| {
-                cell.clone() + &" ".repeat(width - cell.chars().count())
-            };
-            let line = row.iter().zip(&widths).map(pad).join("   ");
-            let _ = writeln!(text, "{style}{}{style:#}", line.trim_end());
-        }
-        text
+        rows().try_for_each(|(style, row)| {
+            let line = row
+                .split('\t')
+                .zip(&widths)
+                .map(|(cell, width)| format!("{cell:width$}"))
+                .join("   ");
+            writeln!(output, "{style}{}{style:#}", line.trim_end())
+        })
     }
 }
 
 /// Prints the tables that have rows, or `otherwise` if none has.
 pub fn print_tables(tables: &[Table], otherwise: &str) -> anyhow::Result<()> {
-    let text = tables.iter().filter(|table| !table.is_empty()).map(Table::render).join("\n");
-    print(&if text.is_empty() { format!("{otherwise}\n") } else { text })
+    let mut tables = tables.iter().filter(|table| !table.is_empty());
+    stream(|output| {
+        let Some(first) = tables.next() else { return writeln!(output, "{otherwise}") };
+        first.write(output)?;
+        tables.try_for_each(|table| writeln!(output).and_then(|()| table.write(output)))
+    })
 }
 
 pub const ROUTE_COLUMNS: [&str; 7] =

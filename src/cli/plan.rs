@@ -43,6 +43,7 @@ enum Format {
 pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let (snapshot, home) = args.input.load(cluster, args.namespace.as_deref(), &[]).await?;
     let cells = snapshot.cells();
+    drop(snapshot);
     let mut plan = cells.plan(args.input.now());
     if let Some(namespace) = &args.namespace {
         plan.policies.retain(|policy| policy.policy.namespace() == namespace);
@@ -54,6 +55,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     if let Some(service) = &args.service {
         cut_to_service(&mut plan, &cells, service, &home)?;
     }
+    drop(cells);
     match args.output {
         Format::Table => print_tables(&tables(&plan), "No policies or routes."),
         Format::Json => print_json(&plan),

@@ -65,7 +65,7 @@ impl Inputs {
     /// Before the first pass, nothing follows from an update.
     pub fn load(&mut self, update: Update) {
         match update {
-            Update::Platform(update) => self.tracker.load(*update),
+            Update::Platform(update) => self.tracker.load(update),
             Update::Pods(update) => drop(self.pods.apply(update)),
         }
     }

@@ -67,11 +67,9 @@ impl Ledger {
         let has_changed = installed(&old) != installed(&new);
         let kept: HashSet<RouteId> = new.iter().map(|entry| entry.id).collect();
         for entry in old {
-            match kept
-                .contains(&entry.id)
-                .then_some(Ok(()))
-                .unwrap_or_else(|| self.dataplane.remove(&entry.id))
-            {
+            let removal =
+                if kept.contains(&entry.id) { Ok(()) } else { self.dataplane.remove(&entry.id) };
+            match removal {
                 Ok(()) => self.release(&entry),
                 Err(error) => new.push(Entry { why_not: Some(error.into()), ..entry }),
             }

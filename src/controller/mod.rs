@@ -5,6 +5,7 @@
 //! routes for the `ledger`, which alone writes them to the kernel.
 
 mod audit;
+mod document;
 mod inputs;
 mod ledger;
 mod metrics;
@@ -34,12 +35,13 @@ use crate::cell::Cell;
 use crate::dataplane::{Dataplane, LinkEvent, NotInstalled, Via};
 use crate::requeue::{Cause, Mode};
 use crate::source::Update;
+use crate::step::{Pace, Step};
 use inputs::Inputs;
 use ledger::Ledger;
 use metrics::Metrics;
 use pods::Pods;
 use policies::Policies;
-use queue::{Queue, Scope};
+use queue::{Item, Queue, Scope};
 
 /// How many reconciles one event may have run at once, and how many consumers each may cover.
 const HURRIED: usize = 16;
@@ -56,6 +58,7 @@ pub struct Controller {
     revoked: VecDeque<Key>,
     news: News,
     has_started: bool,
+    pace: Pace,
     metrics: Metrics,
 }
 
@@ -100,6 +103,7 @@ impl Controller {
             revoked: VecDeque::new(),
             news: News::default(),
             has_started: false,
+            pace: Pace::AGENT,
             metrics: Metrics::new(registry),
         }
     }
@@ -112,7 +116,8 @@ impl Controller {
         self.index_pods();
         for subject in self.subjects() {
             let started = Instant::now();
-            self.update(&subject, &Scope::Everything, Lane::Bulk);
+            // No consumer was planned before this pass, so none needs planning twice in it.
+            self.update(&subject, Item::new(Scope::Everything, Lane::Bulk, 0));
             let succeeded = self.retry(&subject).is_ok();
             self.metrics.reconciled(&subject, None, started, false, succeeded);
             if !succeeded {
@@ -134,7 +139,7 @@ impl Controller {
         self.advance(now);
         for update in updates {
             match update {
-                Update::Platform(update) => self.apply_to_policies(*update, received),
+                Update::Platform(update) => self.apply_to_policies(update, received),
                 Update::Pods(update) => self.apply_to_pods(update, received),
             }
         }
@@ -155,9 +160,19 @@ impl Controller {
         self.requeue_routes_through(&changed, received);
     }
 
+    /// Takes note of the interfaces that were being hooked.
+    pub fn follow_hooks(&mut self) {
+        let [hooked, failed] = self.ledger.dataplane.take_hooked();
+        hooked.iter().for_each(|via| self.review_routes_through(via));
+        self.requeue_routes_through(&failed, Instant::now());
+    }
+
     /// Does a bounded amount of the urgent work at once, which the reconciler's timer would delay.
     pub fn hurry(&mut self) {
-        for (subject, consumer) in std::mem::take(&mut self.urgent) {
+        let mut step = self.step();
+        for (subject, consumer) in
+            std::mem::take(&mut self.urgent).into_iter().take_while(|_| step.take())
+        {
             let is_small = self.queue.scope(&subject).map(|scope| scope.is_within(HURRIED));
             match (is_small, &subject, consumer) {
                 (None, ..) => {}
@@ -180,12 +195,13 @@ impl Controller {
         let started = Instant::now();
         let item = self.queue.take(subject);
         let has_failed_before = self.has_failed(subject);
-        let went_in = item.as_ref().is_some_and(|it| self.update(subject, &it.scope, it.lane));
+        let queued = item.as_ref().map(|item| item.since);
+        let went_in = item.is_some_and(|item| self.update(subject, item));
         let result = self.retry(subject);
+        self.settle_policies();
         self.queue_failed_sets();
         // Otherwise it was hurried after it had been handed out.
-        if item.is_some() || has_failed_before {
-            let queued = item.map(|item| item.since);
+        if queued.is_some() || has_failed_before {
             self.metrics.reconciled(subject, queued, started, went_in, result.is_ok());
         }
         result.map_err(Failed)
@@ -200,12 +216,22 @@ impl Controller {
         self.ledger.dataplane.tidy()
     }
 
-    /// Returns whether a new or changed route went into the kernel.
-    fn update(&mut self, subject: &Subject, scope: &Scope, lane: Lane) -> bool {
+    /// The first pass has the thread to itself.
+    fn step(&self) -> Step {
+        if self.has_started { self.pace } else { Pace::UNBOUNDED }.step()
+    }
+
+    /// Takes one step, and queues the rest. Returns whether a new or changed route went into the kernel.
+    fn update(&mut self, subject: &Subject, item: Item) -> bool {
+        let step = &mut self.step();
         match subject {
-            Subject::Policy(policy) => self.update_policy(policy, scope, lane),
-            Subject::Route(route) => self.update_route(route, scope, lane),
+            Subject::Policy(policy) => self.update_policy(policy, item, step),
+            Subject::Route(route) => self.update_route(route, item, step),
             Subject::Pod(pod) => self.sync_pod(*pod),
+            Subject::Claims => {
+                self.check_backlog(step);
+                false
+            }
             Subject::Set(set) => {
                 self.ledger.refresh(*set, &self.inputs);
                 false
@@ -216,7 +242,7 @@ impl Controller {
     fn has_failed(&self, subject: &Subject) -> bool {
         match subject {
             Subject::Policy(policy) => self.policies.has_failures(policy),
-            Subject::Route(_) => false,
+            Subject::Route(_) | Subject::Claims => false,
             Subject::Pod(pod) => self.pod_failure(*pod).is_some(),
             Subject::Set(set) => self.ledger.set_failure(*set).is_some(),
         }
@@ -229,7 +255,7 @@ impl Controller {
         }
         let failure = match subject {
             Subject::Policy(policy) => self.retry_policy(policy),
-            Subject::Route(_) => None,
+            Subject::Route(_) | Subject::Claims => None,
             Subject::Pod(pod) => {
                 self.sync_pod(*pod);
                 self.pod_failure(*pod)

@@ -7,6 +7,7 @@ use tracing::{info, warn};
 
 use super::Controller;
 use crate::api::Name;
+use crate::dataplane::Via;
 use crate::route::NodeId;
 
 impl Controller {
@@ -48,6 +49,6 @@ impl Controller {
             ),
         }
         self.news.report = true;
-        self.review_remote_routes();
+        self.review_routes_through(&Via::Fabric);
     }
 }

@@ -21,6 +21,8 @@ pub enum Subject {
     Pod(WorkloadId),
     Route(Key),
     Set(SetId),
+    /// The checks for conflicts that did not fit in their events' steps.
+    Claims,
 }
 
 impl Subject {
@@ -30,7 +32,7 @@ impl Subject {
 
     pub(super) fn controller(&self) -> usize {
         match self {
-            Self::Policy(_) => 0,
+            Self::Policy(_) | Self::Claims => 0,
             Self::Pod(_) | Self::Route(_) => 1,
             Self::Set(_) => 2,
         }
@@ -48,6 +50,7 @@ impl fmt::Display for Subject {
             Self::Pod(id) => write!(f, "pod {:016x}", id.0),
             Self::Route(key) => write!(f, "route {key}"),
             Self::Set(id) => write!(f, "set {:016x}", id.0),
+            Self::Claims => write!(f, "claims"),
         }
     }
 }
@@ -87,7 +90,18 @@ pub struct Item {
     pub scope: Scope,
     pub since: Instant,
     pub lane: Lane,
+    /// The queue's `version` when it was last added to. What has been planned since is current.
+    pub version: u64,
+    /// The consumer that an unfinished reconcile stopped at. Going on from there even when the scope
+    /// has grown again, it cannot starve those that sort last.
+    pub stopped_at: Option<Key>,
     is_handed_out: bool,
+}
+
+impl Item {
+    pub fn new(scope: Scope, lane: Lane, version: u64) -> Self {
+        Self { scope, since: Instant::now(), lane, version, stopped_at: None, is_handed_out: false }
+    }
 }
 
 /// A subject is queued at most once.
@@ -99,6 +113,8 @@ pub struct Queue {
     handed_out: [usize; 2],
     /// By `Subject::controller`.
     pub depths: [usize; 3],
+    /// Counts the pushes.
+    pub version: u64,
 }
 
 impl Queue {
@@ -118,11 +134,25 @@ impl Queue {
 
     /// Returns whether the subject was not yet queued.
     pub fn push(&mut self, subject: &Subject, scope: Scope, lane: Lane, at: Instant) -> bool {
+        self.version += 1;
+        self.put(subject, Item { since: at, ..Item::new(scope, lane, self.version) })
+    }
+
+    /// Queues what is left of a reconcile whose step has ended.
+    pub fn resume(&mut self, subject: &Subject, rest: Item) {
+        self.put(subject, Item { since: Instant::now(), ..rest });
+    }
+
+    fn put(&mut self, subject: &Subject, new: Item) -> bool {
+        let Item { scope, since, lane, version, stopped_at, .. } = new;
         let is_new = !self.contains(subject);
         self.depths[subject.controller()] += usize::from(is_new);
-        let new = Item { scope: Scope::VERDICT, since: at, lane, is_handed_out: false };
-        let item = self.items.entry(subject.clone()).or_insert(new);
+        let empty = || Item { since, ..Item::new(Scope::VERDICT, lane, version) };
+        let item = self.items.entry(subject.clone()).or_insert_with(empty);
+        (item.version, item.stopped_at) =
+            (version.max(item.version), stopped_at.or(item.stopped_at.take()));
         match (&mut item.scope, scope) {
+            (Scope::Consumers(consumers), more) if consumers.is_empty() => item.scope = more,
             (Scope::Consumers(consumers), Scope::Consumers(more)) => consumers.extend(more),
             (scope, _) => *scope = Scope::Everything,
         }

@@ -7,13 +7,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Controller;
-use super::policies::Slot;
 use crate::Key;
 use crate::cell::Cell;
 use crate::clock::{MAX_SKEW, Shift};
 use crate::dataplane::{Device, NotInstalled};
-use crate::plan::{Installation, Packets, Plan, PlannedRoute, PolicyPlan, Route, Unserved};
-use crate::pods::{RouteReason, Writer};
+use crate::plan::Route;
+use crate::pods::RouteReason;
 use crate::route::{RouteId, Target, WorkloadId};
 
 /// What the last reconcile made of a policy or a route.
@@ -99,51 +98,10 @@ impl Controller {
         ends.filter(|end| *end > now).max()
     }
 
-    /// The plan document, cut to this node.
-    pub fn document(&self) -> Plan {
-        let policies =
-            self.policies.reconciled.iter().sorted_by_key(|(key, _)| *key).map(|(key, held)| {
-                let (mut routes, mut unserved) = (Vec::new(), Vec::new());
-                for (consumer, slot) in self.policies.slots(key) {
-                    match slot {
-                        Slot::Route(it) => routes.push(PlannedRoute {
-                            installation: Some(self.installation(&it.1)),
-                            ..PlannedRoute::new(&it.0)
-                        }),
-                        &Slot::Unserved(reason) => {
-                            unserved.push(Unserved { consumer: consumer.clone(), reason })
-                        }
-                        Slot::Refused | Slot::Former => {}
-                    }
-                }
-                PolicyPlan::new(key, &held.verdict, routes, unserved)
-            });
-        Plan { policies: policies.collect(), cluster_service_routes: self.write_pods().finish() }
-    }
-
-    pub(super) fn write_pods(&self) -> Writer<'_> {
-        let mut writer = Writer::new(&self.inputs.pods, self.inputs.tracker.now());
-        for (&consumer, held) in self.pods.held.iter().sorted_by_key(|(_, held)| &held.pod.key) {
-            let installation =
-                |target| Some(self.installation(&RouteId { consumer, target, inbound: None }));
-            writer.add(&held.pod.key, self.node(), &held.pod.as_consumer(), installation);
-        }
-        writer
-    }
-
     pub(super) fn state(&self, id: &RouteId) -> Result<(), NotInstalled> {
-        self.ledger.state(id, &self.inputs)
-    }
-
-    fn installation(&self, id: &RouteId) -> Installation {
-        let why = self.state(id).err().map(|why| why.to_string());
-        let counts = self.ledger.dataplane.counts(id).filter(|_| why.is_none());
-        let packets = counts.map(|it| Packets {
-            requests: it.requests,
-            replies: it.replies,
-            drops: it.drops,
-        });
-        Installation { installed: why.is_none(), why, packets }
+        self.ledger.state(id, &self.inputs)?;
+        let is_hooking = id.inbound.is_none() && self.ledger.dataplane.is_hooking(id.consumer);
+        if is_hooking { Err(NotInstalled::Pending) } else { Ok(()) }
     }
 
     /// Routes come before policies.

@@ -40,6 +40,14 @@ impl Dataplane for DryRun {
         Vec::new()
     }
 
+    fn is_hooking(&self, _: WorkloadId) -> bool {
+        false
+    }
+
+    fn take_hooked(&mut self) -> [Vec<Via>; 2] {
+        Default::default()
+    }
+
     fn take_over(&mut self) -> Vec<Via> {
         Vec::new()
     }

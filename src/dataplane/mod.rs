@@ -162,6 +162,12 @@ pub trait Dataplane: Send {
     /// Returns what appeared, went or was recreated.
     fn apply_link_event(&mut self, event: LinkEvent) -> Vec<Via>;
 
+    /// Whether the workload's interface is still being hooked, so that its routes carry nothing yet.
+    fn is_hooking(&self, workload: WorkloadId) -> bool;
+
+    /// What has been hooked since the last call, and what must be tried again.
+    fn take_hooked(&mut self) -> [Vec<Via>; 2];
+
     /// Ends the first pass: hooks the interfaces, and only then removes what an earlier agent left.
     /// Returns the interfaces that could not be hooked.
     fn take_over(&mut self) -> Vec<Via>;

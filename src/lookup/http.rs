@@ -14,8 +14,6 @@ use crate::Key;
 use crate::server::probes;
 
 const MAX_BATCH_KEYS: usize = 10_000;
-/// Room for that many of the longest pod names.
-const MAX_BATCH_BYTES: usize = 4 << 20;
 
 type Refusal = (StatusCode, String);
 
@@ -45,7 +43,8 @@ pub fn router(lookups: Lookups) -> Router {
     Router::new()
         .route("/v1/ip/{address}", get(by_address))
         .route("/v1/pod/{namespace}/{name}", get(by_name))
-        .route("/v1/resolve", post(resolve).layer(DefaultBodyLimit::max(MAX_BATCH_BYTES)))
+        // The listener limits every body.
+        .route("/v1/resolve", post(resolve).layer(DefaultBodyLimit::disable()))
         .with_state(lookups)
         .merge(probes(move || for_metrics.metrics(), move || for_readiness.readiness()))
 }

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
-use smallvec::SmallVec;
 
+use crate::Key;
 use crate::api::Name;
 
 /// Stands for no value, in a rule and in what it renders.
@@ -26,8 +26,16 @@ pub struct NameRule {
 #[derive(Clone, Debug)]
 enum Part {
     Text(String),
-    /// Each path's root, and its position among the paths with that root.
-    FirstOf(Vec<(Root, usize)>),
+    FirstOf(Vec<(Root, Place)>),
+}
+
+/// Where a store has a path's value.
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    Name,
+    Namespace,
+    /// The position among the other paths with its root.
+    Field(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
@@ -38,10 +46,9 @@ pub(super) enum Root {
     ServiceEntry,
 }
 
-/// What a rule reads of one object, which is all that a store keeps for it. The default rules'
-/// values fit in the object itself, which saves a lookup a cache miss.
-#[derive(Debug, Default)]
-pub(super) struct Fields(SmallVec<[Name; 3]>);
+/// What a rule reads of one object besides its key, which is all that a store keeps for it.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Fields(Box<[Name]>);
 
 /// The text was not a naming rule.
 #[derive(Debug, thiserror::Error)]
@@ -66,8 +73,13 @@ impl FromStr for NameRule {
             for path in placeholder.split(',').map(str::trim).filter(|&path| path != NONE) {
                 let (root, steps) = parse_path(path)
                     .ok_or_else(|| ParseRuleError(format!("{path:?} is not a path")))?;
-                choices.push((root, rule.paths_from(root).count()));
-                rule.paths.push((root, steps));
+                let place = match &steps[..] {
+                    [part, field] if part == "metadata" && field == "name" => Place::Name,
+                    [part, field] if part == "metadata" && field == "namespace" => Place::Namespace,
+                    _ => Place::Field(rule.paths_from(root).count()),
+                };
+                choices.push((root, place));
+                rule.paths.extend(matches!(place, Place::Field(_)).then_some((root, steps)));
             }
             rule.parts.extend([Part::Text(before.into()), Part::FirstOf(choices)]);
             text = after;
@@ -102,10 +114,15 @@ impl NameRule {
         )
     }
 
-    pub(super) fn render(&self, objects: &[(Root, &Fields)]) -> String {
-        let value = |&(root, position): &(Root, usize)| {
-            let (_, Fields(values)) = objects.iter().find(|(other, _)| *other == root)?;
-            values.get(position).map(Name::as_str).filter(|value| !value.is_empty())
+    pub(super) fn render(&self, objects: &[(Root, &Key, &Fields)]) -> String {
+        let value = |&(root, place): &(Root, Place)| {
+            let (_, key, Fields(values)) = objects.iter().find(|(other, ..)| *other == root)?;
+            let value = match place {
+                Place::Name => key.name(),
+                Place::Namespace => key.namespace(),
+                Place::Field(position) => values.get(position)?,
+            };
+            Some(value).filter(|value| !value.is_empty())
         };
         let texts = self.parts.iter().map(|part| match part {
             Part::Text(text) => text.as_str(),
@@ -146,7 +163,11 @@ mod tests {
 
     fn render(rule: &str, pod: &Value) -> String {
         let rule: NameRule = rule.parse().unwrap();
-        rule.render(&[(Root::Pod, &rule.read(Root::Pod, &pod.to_string()))])
+        rule.render(&[(
+            Root::Pod,
+            &Key::new("shop", "web"),
+            &rule.read(Root::Pod, &pod.to_string()),
+        )])
     }
 
     #[test]

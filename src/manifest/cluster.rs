@@ -47,7 +47,7 @@ impl Snapshot {
     async fn list(&mut self, client: &Client, kind: Kind) -> Result<usize, Failure> {
         let before = self.objects.len();
         let add = |head: crate::watch::Head<'_>, json: &str| {
-            drop(self.objects.insert((kind, head.key()), slim(kind, json)))
+            drop(self.objects.insert((kind, head.key()), slim(kind, json).into()))
         };
         kind.collection().list(client, add).await?;
         Ok(self.objects.len() - before)

@@ -4,6 +4,8 @@ mod cluster;
 mod merge;
 mod read;
 mod schema;
+mod skipped;
+mod tree;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -18,6 +20,7 @@ use tracing::warn;
 use crate::cell::{Cell, DEFAULT_BGP_NAMESPACE};
 use crate::source::{Cells, Kind, Update};
 use crate::{Key, Plan, Transport, pods};
+use skipped::Skipped;
 
 /// A manifest that cannot be read, or that the API server would refuse. It names the source, and
 /// where they apply the object and the field.
@@ -32,7 +35,8 @@ pub struct ManifestError {
 #[derive(Clone)]
 pub struct Snapshot {
     /// Each as JSON, which is far smaller than a parsed tree.
-    objects: BTreeMap<(Kind, Key), String>,
+    objects: BTreeMap<(Kind, Key), Box<str>>,
+    skipped: Skipped,
     default_namespace: String,
     bgp_namespace: String,
     transport: Transport,
@@ -49,6 +53,7 @@ impl Snapshot {
     pub fn new() -> Self {
         Self {
             objects: BTreeMap::new(),
+            skipped: Skipped::default(),
             default_namespace: "default".into(),
             bgp_namespace: DEFAULT_BGP_NAMESPACE.into(),
             transport: Transport::default(),
@@ -78,16 +83,34 @@ impl Snapshot {
         source_name: &str,
         input: impl Read,
     ) -> Result<(), ManifestError> {
-        let accept = |document| validate::accept(document, &self.default_namespace).transpose();
-        let objects = read::documents(input)
-            .and_then(|all| all.into_iter().filter_map(accept).collect::<Result<Vec<_>, _>>());
-        self.objects.extend(
-            objects.map_err(|cause| ManifestError { source_name: source_name.into(), cause })?,
-        );
+        let mut added = Self::new();
+        let mut add = |mut object| {
+            match validate::accept(&mut object, &self.default_namespace)? {
+                Some((id, json)) => drop(added.objects.insert(id, json.as_str().into())),
+                None => added.skipped.note(&object),
+            }
+            Ok(())
+        };
+        read::objects(input, &mut add)
+            .map_err(|cause| ManifestError { source_name: source_name.into(), cause })?;
+        self.append(added);
         Ok(())
     }
 
-    /// Adds a file, or the `.yaml`, `.yml` and `.json` files directly inside a folder.
+    fn append(&mut self, mut other: Self) {
+        if self.objects.is_empty() {
+            std::mem::swap(&mut self.objects, &mut other.objects);
+        }
+        self.objects.extend(other.objects);
+        self.skipped.append(&mut other.skipped);
+    }
+
+    pub(crate) fn skipped(&self) -> &Skipped {
+        &self.skipped
+    }
+
+    /// Adds a file, or the `.yaml`, `.yml` and `.json` files directly inside a folder, except its
+    /// kustomization.
     pub fn add_path(&mut self, path: &Path) -> Result<(), ManifestError> {
         let failure = |path: &Path, cause: std::io::Error| ManifestError {
             source_name: path.display().to_string(),
@@ -98,7 +121,7 @@ impl Snapshot {
             let input = std::fs::File::open(&file).map_err(|cause| failure(&file, cause))?;
             added.add_manifests(&file.display().to_string(), input)?;
         }
-        self.objects.append(&mut added.objects);
+        self.append(added);
         Ok(())
     }
 
@@ -115,11 +138,11 @@ impl Snapshot {
     pub(crate) fn after_applying(&self, manifests: &Self) -> anyhow::Result<Self> {
         let mut after = self.clone();
         for (id @ (kind, key), json) in &manifests.objects {
-            let merged = merge::apply(self.objects.get(id).map(String::as_str), json);
+            let merged = merge::apply(self.objects.get(id).map(Box::as_ref), json);
             Update::decode(*kind, key, &merged).map_err(|cause| {
                 anyhow!("{kind} {key}, with the fields that applying would leave in place: {cause}")
             })?;
-            after.objects.insert(id.clone(), merged);
+            after.objects.insert(id.clone(), merged.into());
         }
         Ok(after)
     }
@@ -132,7 +155,7 @@ impl Snapshot {
             .keys()
             .filter(|(kind, _)| *kind == Kind::POD)
             .map(|(_, pod)| pod.namespace());
-        let bare = String::from(r#"{"metadata": {}}"#);
+        let bare = Box::from(r#"{"metadata": {}}"#);
         let implied: Vec<_> = homes
             .dedup()
             .map(|name| (Kind::Pods(pods::Kind::Namespace), Key::new("", name)))

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use kube::api::ObjectMeta;
 use kube::core::cel::{CompiledSchema, Validator, apply_defaults, compile_schema};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::schema;
 use crate::Key;
-use crate::api::{Object, parse};
 use crate::key::{is_namespace, is_subdomain};
 use crate::selector::{is_label_key, is_label_value};
 use crate::source::{Kind, Update};
@@ -23,7 +24,7 @@ thread_local! {
 type Accepted = ((Kind, Key), String);
 
 /// The object as the server would store it, or `None` if its kind is not one of ours.
-pub fn accept(mut document: Value, default_namespace: &str) -> Result<Option<Accepted>, String> {
+pub fn accept(document: &mut Value, default_namespace: &str) -> Result<Option<Accepted>, String> {
     let name = document["metadata"]["name"].as_str().unwrap_or_default().to_owned();
     let Some(written) = document["kind"].as_str() else {
         let subject =
@@ -47,11 +48,16 @@ pub fn accept(mut document: Value, default_namespace: &str) -> Result<Option<Acc
     );
     // Kubernetes' own kinds are not ours to judge, and other groups have kinds of the same names.
     if matches!(kind, Kind::Pods(_)) && !kind.is_owned() {
-        let is_theirs = document["apiVersion"] == kind.resource().api_version && !name.is_empty();
-        schema::prune_nulls(&mut document);
-        return Ok(is_theirs.then(|| ((kind, key), document.to_string())));
+        if document["apiVersion"] != kind.resource().api_version || document["kind"] != kind.name()
+        {
+            return Ok(None);
+        }
+        schema::prune_nulls(document);
+        check_common_metadata(&document["metadata"])
+            .map_err(|cause| format!("{kind} {key}: {cause}"))?;
+        return Ok(Some(((kind, key), document.to_string())).filter(|_| !name.is_empty()));
     }
-    check(kind, &key, &mut document)
+    check(kind, &key, document)
         .map(|json| Some(((kind, key.clone()), json)))
         .map_err(|cause| format!("{kind} {key}: {cause}"))
 }
@@ -112,12 +118,51 @@ fn check_metadata(kind: Kind, key: &Key, document: &Value) -> Result<(), String>
             }
         }
     }
-    let Object { metadata, .. }: Object =
-        parse(&serde_json::json!({"metadata": metadata}).to_string())?;
-    match metadata.labels.iter().find(|(key, value)| !is_label_key(key) || !is_label_value(value)) {
-        Some((key, value)) => {
-            Err(format!("metadata.labels: {key:?}: {value:?} is not a valid label"))
-        }
-        None => Ok(()),
+    check_common_metadata(metadata)
+}
+
+/// What the server asks of every kind's, when kubectl applies it.
+fn check_common_metadata(metadata: &Value) -> Result<(), String> {
+    const MAX_ANNOTATIONS: usize = 256 << 10;
+
+    #[derive(Deserialize)]
+    struct Described {
+        metadata: Option<ObjectMeta>,
+    }
+
+    let mut unknown = None;
+    let mut note =
+        |path: serde_ignored::Path<'_>| unknown = Some(path.to_string().replace("?.", ""));
+    let object = json!({"metadata": metadata});
+    let described =
+        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&object, &mut note));
+    let Described { metadata } = described.map_err(|error| error.to_string())?;
+    if let Some(path) = unknown {
+        return Err(format!("{}: unknown field", path.escape_debug()));
+    }
+
+    let ObjectMeta { labels, annotations, finalizers, owner_references, .. } =
+        metadata.unwrap_or_default();
+    let (annotations, owners) =
+        (annotations.unwrap_or_default(), owner_references.unwrap_or_default());
+    if let Some((key, value)) =
+        labels.iter().flatten().find(|(key, value)| !is_label_key(key) || !is_label_value(value))
+    {
+        Err(format!("metadata.labels: {key:?}: {value:?} is not a valid label"))
+    } else if let Some(key) = annotations.keys().find(|key| !is_label_key(&key.to_lowercase())) {
+        Err(format!("metadata.annotations: {key:?} is not a valid key"))
+    } else if annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>()
+        > MAX_ANNOTATIONS
+    {
+        Err("metadata.annotations: they may hold 256 KiB in all".into())
+    } else if let Some(name) = finalizers.iter().flatten().find(|name| !is_label_key(name)) {
+        Err(format!("metadata.finalizers: {name:?} is not a valid name"))
+    } else if owners
+        .iter()
+        .any(|it| [&it.api_version, &it.kind, &it.name, &it.uid].contains(&&String::new()))
+    {
+        Err("metadata.ownerReferences: each needs apiVersion, kind, name and uid".into())
+    } else {
+        Ok(())
     }
 }

@@ -72,7 +72,7 @@ impl Decoder {
 fn cut<const HEADER: usize>(
     bytes: &mut Vec<u8>,
     length_word: usize,
-) -> Result<Option<([u8; HEADER], Vec<u8>)>, Malformed> {
+) -> Result<Option<Packet<HEADER>>, Malformed> {
     let Some((&header, rest)) = bytes.split_first_chunk::<HEADER>() else { return Ok(None) };
     let length = word(&header, length_word) as usize;
     if length > MAX_MESSAGE + MESSAGE_HEADER {
@@ -86,3 +86,6 @@ fn cut<const HEADER: usize>(
 fn word(header: &[u8], place: usize) -> u32 {
     u32::from_be_bytes(header.as_chunks().0[place])
 }
+
+/// A header and its payload.
+type Packet<const HEADER: usize> = ([u8; HEADER], Vec<u8>);

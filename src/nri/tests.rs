@@ -35,7 +35,10 @@ fn a_sandbox_has_the_labels_of_its_pod() {
     else {
         panic!("it is not one call to run a sandbox");
     };
-    assert_eq!(sandbox.labels.iter().collect::<Vec<_>>(), [&("a".into(), "b".into())]);
+    assert_eq!(
+        sandbox.labels.iter().map(AsRef::as_ref).collect::<Vec<_>>(),
+        [&("a".into(), "b".into())]
+    );
     assert_eq!(sandbox.key.to_string(), "shop/web");
     assert_eq!(sandbox.addresses[0].to_string(), "10.0.0.2");
 }

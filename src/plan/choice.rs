@@ -92,14 +92,27 @@ impl<'a> Service<'a> {
     /// Rendezvous hashing among the other nodes' producers in `group`, so that losing a producer
     /// moves only its own consumers.
     fn draw(&self, consumer: Ready<'_>, group: fn(Health) -> bool) -> Option<Ready<'a>> {
-        let everywhere = self.everywhere.get_or_init(|| self.with_health(self.pool.everywhere()));
-        everywhere
+        let score = scorer(&consumer.uid);
+        self.everywhere()
             .iter()
             .filter(|(producer, health)| producer.node != consumer.node && group(*health))
             .map(|&(producer, _)| producer)
-            .max_by_key(|producer| {
-                (score(&consumer.uid, &producer.uid), Reverse(&producer.get().key))
-            })
+            .max_by_key(|producer| (score(&producer.uid), Reverse(&producer.get().key)))
+    }
+
+    /// The other node that serves the consumer can only be this one if this holds. It is far cheaper
+    /// than a draw, since it stops at the first producer that beats all of the node's.
+    pub fn may_draw_from(&self, node: &str, consumer: Ready<'_>) -> bool {
+        let (score, all) = (scorer(&consumer.uid), self.cell.attachments());
+        let best = self.pool.on(node).filter_map(|key| Some(score(&all.get(key)?.uid))).max();
+        let wins = |(other, health): &(Ready<'_>, Health)| {
+            health.is_eligible() && other.node != consumer.node && Some(score(&other.uid)) > best
+        };
+        !self.everywhere().iter().any(wins)
+    }
+
+    fn everywhere(&self) -> &[(Ready<'a>, Health)] {
+        self.everywhere.get_or_init(|| self.with_health(self.pool.everywhere()))
     }
 
     fn with_health(&self, keys: impl Iterator<Item = &'a Key>) -> Vec<(Ready<'a>, Health)> {
@@ -121,18 +134,21 @@ pub fn draining<'a>(local: &[(Ready<'a>, Health)]) -> impl Iterator<Item = (Read
 }
 
 /// FNV-1a, then the SplitMix64 finalizer. Every node and every release must agree on this.
-fn score(consumer_uid: &str, producer_uid: &str) -> u64 {
-    let bytes = consumer_uid.bytes().chain([0]).chain(producer_uid.bytes());
-    let hash = bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    });
-    let hash = (hash ^ (hash >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let hash = (hash ^ (hash >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    hash ^ (hash >> 31)
+fn scorer(consumer_uid: &str) -> impl Fn(&str) -> u64 + use<> {
+    let absorb = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let prefix = consumer_uid.bytes().chain([0]).fold(0xcbf2_9ce4_8422_2325, absorb);
+    move |producer_uid| {
+        #[cfg(test)]
+        crate::testing::count_operation();
+        let hash = producer_uid.bytes().fold(prefix, absorb);
+        let hash = (hash ^ (hash >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let hash = (hash ^ (hash >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        hash ^ (hash >> 31)
+    }
 }
 
 #[cfg(test)]
 #[test]
 fn the_score_never_changes() {
-    assert_eq!(score("blue/web-1", "dns/resolver-a"), 0x5b04_f74d_705e_cbc9);
+    assert_eq!(scorer("blue/web-1")("dns/resolver-a"), 0x5b04_f74d_705e_cbc9);
 }

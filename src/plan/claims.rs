@@ -8,12 +8,12 @@ use crate::Key;
 use crate::cell::{Cell, Ready};
 
 /// One address, protocol and port that two or more policies could claim for one consumer.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Contest {
     /// All of them, with a producer or not, since a producer can appear.
     pub contenders: Vec<Key>,
     /// Those that do claim it, if they are in conflict. Otherwise empty.
-    conflicting: Vec<Key>,
+    pub conflicting: Vec<Key>,
 }
 
 impl Contest {

@@ -48,9 +48,8 @@ pub struct Outcome {
 impl<'a> Planner<'a> {
     pub fn new(cell: &'a Cell, now: Timestamp) -> Self {
         let mut rivals: HashMap<Key, BTreeSet<Key>> = HashMap::new();
-        for contest in
-            cell.attachments().all_ready().flat_map(|consumer| contests(cell, consumer, now))
-        {
+        let contests = cell.attachments().all_ready().flat_map(|it| contests(cell, it, now));
+        for contest in contests.unique() {
             for (policy, rival) in contest.rivalries() {
                 rivals.entry(policy.clone()).or_default().insert(rival.clone());
             }

@@ -159,6 +159,14 @@ impl Service<'_> {
         })
     }
 
+    /// Whether another node's consumer gets a producer of this one.
+    pub fn is_served_from(&self, node: &str, consumer: Ready<'_>) -> bool {
+        self.endpoint.crosses_nodes()
+            && self.pool.on(node).next().is_some()
+            && (!self.endpoint.is_spread() || self.may_draw_from(node, consumer))
+            && matches!(self.choose(consumer), Some(Choice::Remote(it)) if it.node == node)
+    }
+
     /// The part of `routes` that concerns one node: its route, or that its own consumer is unserved.
     pub fn route_on(
         &self,
@@ -166,8 +174,7 @@ impl Service<'_> {
         consumer: Ready<'_>,
     ) -> Option<Result<Route, UnservedReason>> {
         let is_local = consumer.node == node;
-        let is_served_from_here = || matches!(self.choose(consumer), Some(Choice::Remote(producer)) if producer.node == node);
-        if !(is_local || self.endpoint.crosses_nodes() && is_served_from_here()) {
+        if !is_local && !self.is_served_from(node, consumer) {
             return None;
         }
         match self.routes(consumer) {

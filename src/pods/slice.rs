@@ -78,6 +78,8 @@ impl Slice {
     }
 
     pub fn entries(&self) -> &[Entry] {
+        #[cfg(test)]
+        self.entries.iter().for_each(|_| crate::testing::count_operation());
         &self.entries
     }
 

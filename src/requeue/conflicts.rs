@@ -1,7 +1,10 @@
 //! Keeps the set of policies in conflict up to date, one consumer at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
+use by_address::ByAddress;
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use crate::Key;
@@ -9,72 +12,98 @@ use crate::cell::Cell;
 use crate::index::{Edit, Index};
 use crate::plan::{Contest, contests};
 
-/// Only contested tuples are stored, so a cell without overlaps costs nothing here.
+type Handle = ByAddress<Arc<Contest>>;
+
+/// Only contested tuples are stored, so a cell without overlaps costs nothing here. Consumers with
+/// the same contest share it, so policies are never compared in pairs.
 #[derive(Default)]
 pub struct Conflicts {
-    by_consumer: HashMap<Key, Vec<Contest>>,
-    /// The consumers for which each policy is a contender.
-    by_policy: Index<Key, Key>,
-    /// For each policy in conflict, how many tuples it disputes with each rival.
-    rivals: HashMap<Key, BTreeMap<Key, usize>>,
+    by_consumer: HashMap<Key, Vec<Arc<Contest>>>,
+    consumers: HashMap<Arc<Contest>, BTreeSet<Key>>,
+    /// The contests in which each policy is a contender, and those in which it is in conflict.
+    contended: Index<Key, Handle>,
+    disputed: Index<Key, Handle>,
+    /// What `disputed` had for each policy before the changes that are yet to be taken.
+    earlier: BTreeMap<Key, Vec<Handle>>,
 }
 
 impl Conflicts {
-    pub fn rivals<'a>(&'a self, policy: &Key) -> impl Iterator<Item = &'a Key> + use<'a> {
-        self.rivals.get(policy).into_iter().flat_map(BTreeMap::keys)
+    pub fn is_in_conflict(&self, policy: &Key) -> bool {
+        self.disputed.get(policy).next().is_some()
     }
 
-    pub fn contested<'a>(&'a self, policy: &Key) -> impl Iterator<Item = &'a Key> + use<'a> {
-        self.by_policy.get(policy)
+    pub fn is_contender(&self, policy: &Key) -> bool {
+        self.contended.get(policy).next().is_some()
     }
 
-    /// Works out these consumers' contests again. Returns the policies whose rivals changed.
-    pub fn recheck<'a>(
-        &mut self,
-        cell: &Cell,
-        consumers: impl IntoIterator<Item = &'a Key>,
-        now: Timestamp,
-    ) -> Vec<Key> {
-        let mut before: BTreeMap<Key, Vec<Key>> = BTreeMap::new();
-        for consumer in consumers {
-            let ready = cell.attachments().ready(consumer);
-            let new = ready.map(|ready| contests(cell, ready, now)).unwrap_or_default();
-            let old = self.by_consumer.remove(consumer).unwrap_or_default();
-            if old != new {
-                for policy in old.iter().chain(&new).flat_map(|contest| &contest.contenders) {
-                    before
-                        .entry(policy.clone())
-                        .or_insert_with(|| self.rivals(policy).cloned().collect());
-                }
-                old.iter().for_each(|contest| self.index(Edit::Remove, consumer, contest));
-                new.iter().for_each(|contest| self.index(Edit::Add, consumer, contest));
-            }
-            if !new.is_empty() {
-                self.by_consumer.insert(consumer.clone(), new);
-            }
-        }
-        before
-            .into_iter()
-            .filter(|(policy, rivals)| !self.rivals(policy).eq(rivals))
-            .map(|(policy, _)| policy)
-            .collect()
+    /// In order.
+    pub fn rivals(&self, policy: &Key) -> Vec<Key> {
+        parties(self.disputed.get(policy)).filter(|&party| party != policy).cloned().collect()
     }
 
-    fn index(&mut self, edit: Edit, consumer: &Key, contest: &Contest) {
-        for policy in &contest.contenders {
-            self.by_policy.edit(edit, policy, consumer);
+    /// The consumers for which the policy is a contender.
+    pub fn contested(&self, policy: &Key) -> impl Iterator<Item = &Key> {
+        self.contended.get(policy).flat_map(|contest| &self.consumers[&contest.0])
+    }
+
+    /// Works out a consumer's contests again.
+    pub fn recheck(&mut self, cell: &Cell, consumer: &Key, now: Timestamp) {
+        let ready = cell.attachments().ready(consumer);
+        let new = ready.map(|ready| contests(cell, ready, now)).unwrap_or_default();
+        let new = new.into_iter().map(|contest| self.enter(contest, consumer)).collect_vec();
+        for old in self.by_consumer.remove(consumer).unwrap_or_default() {
+            if !new.iter().any(|new| Arc::ptr_eq(new, &old)) {
+                self.leave(&old, consumer);
+            }
         }
-        for (policy, rival) in contest.rivalries() {
-            let rivals = self.rivals.entry(policy.clone()).or_default();
-            let disputes = rivals.entry(rival.clone()).or_default();
-            match edit {
-                Edit::Add => *disputes += 1,
-                Edit::Remove if *disputes > 1 => *disputes -= 1,
-                Edit::Remove => drop(rivals.remove(rival)),
-            }
-            if rivals.is_empty() {
-                self.rivals.remove(policy);
-            }
+        if !new.is_empty() {
+            self.by_consumer.insert(consumer.clone(), new);
         }
     }
+
+    /// The policies whose rivals have changed since the last call.
+    pub fn take_changed(&mut self) -> Vec<Key> {
+        let mut compared = HashMap::new();
+        let changed = std::mem::take(&mut self.earlier).into_iter().filter_map(|(policy, old)| {
+            let new = self.disputed.get(&policy).cloned().collect_vec();
+            let differ = |(old, new): &(Vec<_>, Vec<_>)| parties(old).ne(parties(new));
+            compared.entry((old, new)).or_insert_with_key(differ).then_some(policy)
+        });
+        changed.collect()
+    }
+
+    fn enter(&mut self, contest: Contest, consumer: &Key) -> Arc<Contest> {
+        let known = self.consumers.get_key_value(&contest).map(|(shared, _)| shared.clone());
+        let shared = known.unwrap_or_else(|| {
+            let shared = Arc::new(contest);
+            self.index(Edit::Add, &shared);
+            shared
+        });
+        self.consumers.entry(shared.clone()).or_default().insert(consumer.clone());
+        shared
+    }
+
+    fn leave(&mut self, contest: &Arc<Contest>, consumer: &Key) {
+        let Some(consumers) = self.consumers.get_mut(contest) else { return };
+        consumers.remove(consumer);
+        if consumers.is_empty() {
+            self.consumers.remove(contest);
+            self.index(Edit::Remove, contest);
+        }
+    }
+
+    fn index(&mut self, edit: Edit, contest: &Arc<Contest>) {
+        let handle = ByAddress(contest.clone());
+        contest.contenders.iter().for_each(|policy| self.contended.edit(edit, policy, &handle));
+        for policy in &contest.conflicting {
+            let held = || self.disputed.get(policy).cloned().collect();
+            self.earlier.entry(policy.clone()).or_insert_with(held);
+            self.disputed.edit(edit, policy, &handle);
+        }
+    }
+}
+
+/// Every policy that is in conflict in any of these, in order.
+fn parties<'a>(contests: impl IntoIterator<Item = &'a Handle>) -> impl Iterator<Item = &'a Key> {
+    contests.into_iter().map(|contest| &contest.conflicting).kmerge().dedup()
 }

@@ -11,7 +11,7 @@ pub fn related(cell: &Cell, update: &Update) -> Option<BTreeSet<Key>> {
     let policies = cell.policies();
     let related: Vec<&Key> = match update {
         Update::Attachment(key, new) => {
-            let versions = cell.attachments().get(key).into_iter().chain(new);
+            let versions = cell.attachments().get(key).into_iter().chain(new.as_deref());
             let near = versions.flat_map(|version| {
                 let pools = cell.pools_matching(version).into_iter();
                 let selecting = cell.policies_matching(version).map(|policy| &policy.key);
@@ -22,7 +22,7 @@ pub fn related(cell: &Cell, update: &Update) -> Option<BTreeSet<Key>> {
         Update::Endpoint(key, _) => policies.of_endpoint(key).collect(),
         Update::Vpc(key, _) => policies.of_vpc(key).collect(),
         Update::Report(key, new) => {
-            let versions = cell.reports().get(key).into_iter().chain(new);
+            let versions = cell.reports().get(key).into_iter().chain(new.as_deref());
             versions.flat_map(|report| policies.of_endpoint(&report.endpoint)).collect()
         }
         Update::Policy(..) | Update::Router(..) | Update::Vrf(..) => return None,

@@ -28,7 +28,7 @@ pub fn apply(cell: &mut Cell, update: Update, now: Timestamp) -> (Cause, Effects
     match update {
         Update::Attachment(key, new) => {
             let old = cell.set_attachment(&key, new);
-            let versions = [old.as_ref(), cell.attachments().get(&key)];
+            let versions = [old.as_deref(), cell.attachments().get(&key)];
             (Cause::Attachment, attachment(cell, &key, versions))
         }
         Update::Endpoint(key, new) => (Cause::Endpoint, endpoint(cell, &key, new)),
@@ -77,9 +77,9 @@ fn whole<'a>(changed: bool, policies: impl IntoIterator<Item = &'a Key>) -> Effe
     policies.into_iter().filter(|_| changed).map(|policy| (policy.clone(), Effect::Whole)).collect()
 }
 
-fn policy(cell: &mut Cell, key: &Key, new: Option<Policy>) -> Effects {
+fn policy(cell: &mut Cell, key: &Key, new: Option<Box<Policy>>) -> Effects {
     let old = cell.set_policy(key, new);
-    whole(old.as_ref() != cell.policies().get(key), [key])
+    whole(old.as_deref() != cell.policies().get(key), [key])
 }
 
 fn vpc(cell: &mut Cell, key: &Key, new: Option<Vpc>) -> Effects {
@@ -87,8 +87,8 @@ fn vpc(cell: &mut Cell, key: &Key, new: Option<Vpc>) -> Effects {
     whole(old.as_ref() != cell.vpc(key), cell.policies().of_vpc(key))
 }
 
-fn endpoint(cell: &mut Cell, key: &Key, new: Option<Endpoint>) -> Effects {
-    let as_policies_see_it = |endpoint: Endpoint| Endpoint { health_check: None, ..endpoint };
+fn endpoint(cell: &mut Cell, key: &Key, new: Option<Box<Endpoint>>) -> Effects {
+    let as_policies_see_it = |it: Box<Endpoint>| Endpoint { health_check: None, ..*it };
     let old = cell.set_endpoint(key, new.clone());
     whole(
         old.map(as_policies_see_it) != new.map(as_policies_see_it),
@@ -147,8 +147,9 @@ fn affected<'a>(
 /// An endpoint and one of its producers.
 type Subject = (Key, Key);
 
-fn report(cell: &mut Cell, key: &Key, new: Option<Report>, now: Timestamp) -> Effects {
-    let before = healths(cell, &subjects(cell.reports().get(key).into_iter().chain(&new)), now);
+fn report(cell: &mut Cell, key: &Key, new: Option<Box<Report>>, now: Timestamp) -> Effects {
+    let versions = cell.reports().get(key).into_iter().chain(new.as_deref());
+    let before = healths(cell, &subjects(versions), now);
     cell.set_report(key, new);
     health_changes(cell, &before, now)
 }
@@ -215,35 +216,53 @@ pub fn behind_bgp_object<'a>(cell: &'a Cell, update: &Update) -> Vec<&'a Key> {
     }
 }
 
-/// Each policy and consumer whose remote path, served or not, has one of these at an end. Each
-/// policy is visited once, however many of its producers they are.
+/// Each policy with a remote path, served or not, that has one of these at an end.
 fn remote_paths(cell: &Cell, ends: &BTreeSet<&Key>, now: Timestamp) -> Effects {
-    let ready = ends.iter().filter_map(|key| cell.attachments().ready(key));
+    /// A Spread path costs a score for each producer. Past so many, the suspects count as affected.
+    const MOST_SCORES: usize = 16_384;
+
     // `None` stands for all of a policy's consumers.
     let mut suspects: BTreeMap<&Key, Option<Vec<Ready<'_>>>> = BTreeMap::new();
-    for end in ready {
+    let mut sources = BTreeSet::new();
+    for end in ends.iter().filter_map(|key| cell.attachments().ready(key)) {
         for policy in cell.policies_selecting(end) {
-            suspects
-                .entry(&policy.key)
-                .or_insert(Some(Vec::new()))
-                .iter_mut()
-                .for_each(|it| it.push(end));
+            suspects.entry(&policy.key).or_default().get_or_insert_default().push(end);
         }
+        sources.extend(cell.sources_matching(end.get()));
+    }
+    for pool in sources.iter().filter_map(|source| cell.pool_of(source)) {
+        let is_first = pool.first().is_some_and(|first| ends.contains(first));
+        let may_be_chosen =
+            |key: &&Key| is_first || cell.endpoint(key).is_some_and(Endpoint::is_spread);
         let served =
-            cell.pools_matching(end.get()).into_iter().flat_map(|pool| policies_of(cell, pool));
+            pool.endpoints().filter(may_be_chosen).flat_map(|it| cell.policies().of_endpoint(it));
         suspects.extend(served.map(|policy| (policy, None)));
     }
-    let mut effects = Effects::new();
+
+    let (mut effects, mut scores) = (Effects::new(), 0);
     for (key, consumers) in suspects {
         let service = cell.policies().get(key).and_then(|policy| judge(cell, policy, now).ok());
         let Some(service) = service.filter(|it| it.endpoint.crosses_nodes()) else { continue };
-        for consumer in consumers.unwrap_or_else(|| cell.consumers(service.policy).collect()) {
-            if let Some(Choice::Remote(producer)) = service.choose(consumer)
-                && (ends.contains(&consumer.key) || ends.contains(&producer.key))
-            {
-                effects.push((key.clone(), Effect::Consumer(consumer.key.clone())));
+        let mut is_affected = |consumer: &Ready<'_>| {
+            let is_spread = service.endpoint.is_spread();
+            scores += if is_spread { service.pool.size() } else { 0 };
+            is_spread && scores > MOST_SCORES
+                || matches!(service.choose(*consumer), Some(Choice::Remote(producer))
+                    if ends.contains(&consumer.key) || ends.contains(&producer.key))
+        };
+        let found: Vec<_> = match consumers {
+            Some(consumers) => {
+                let affected = consumers.into_iter().filter(is_affected);
+                affected.map(|it| Effect::Consumer(it.key.clone())).collect()
             }
-        }
+            None => cell
+                .consumers(service.policy)
+                .find(&mut is_affected)
+                .map(|_| Effect::Producers)
+                .into_iter()
+                .collect(),
+        };
+        effects.extend(found.into_iter().map(|effect| (key.clone(), effect)));
     }
     effects
 }

@@ -3,20 +3,22 @@
 mod conflicts;
 mod conservative;
 mod mappers;
+mod suspects;
 
 #[cfg(test)]
 mod tests;
-
-use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
 use crate::Key;
 use crate::cell::{Cell, Policy, Update};
 use crate::plan::{Service, Verdict};
+use crate::step::Step;
 use conflicts::Conflicts;
 use mappers::Effect;
 pub use mappers::behind_bgp_object;
+use suspects::Breadth;
+pub use suspects::Suspects;
 
 /// How much an event requeues. All three end at the same routes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::Display)]
@@ -65,13 +67,18 @@ pub struct Requeue {
 pub struct Tracker {
     cell: Cell,
     conflicts: Conflicts,
+    /// The claims that the latest events may have changed.
+    fresh: Suspects,
+    /// What did not fit in its event's step: the part that is under way, and all that came since.
+    backlog: [Suspects; 2],
     mode: Mode,
     now: Timestamp,
 }
 
 impl Tracker {
     pub fn new(cell: Cell, mode: Mode) -> Self {
-        Self { cell, conflicts: Conflicts::default(), mode, now: Timestamp::UNIX_EPOCH }
+        let (conflicts, fresh, backlog) = Default::default();
+        Self { cell, conflicts, fresh, backlog, mode, now: Timestamp::UNIX_EPOCH }
     }
 
     /// Fills the cell before `begin`, without working out any consequence.
@@ -82,8 +89,10 @@ impl Tracker {
     /// Works out every claim.
     pub fn begin(&mut self, now: Timestamp) {
         self.now = now;
-        let consumers = self.cell.attachments().all_ready().map(|consumer| &consumer.get().key);
-        self.conflicts.recheck(&self.cell, consumers, now);
+        for consumer in self.cell.attachments().all_ready() {
+            self.conflicts.recheck(&self.cell, &consumer.key, now);
+        }
+        self.conflicts.take_changed();
     }
 
     pub fn cell(&self) -> &Cell {
@@ -103,28 +112,34 @@ impl Tracker {
     }
 
     pub fn is_in_conflict(&self, policy: &Key) -> bool {
-        self.conflicts.rivals(policy).next().is_some()
+        self.conflicts.is_in_conflict(policy)
+    }
+
+    /// Whether any claims are still to be checked after their event's step.
+    pub fn is_behind(&self) -> bool {
+        !self.backlog.iter().all(Suspects::is_done)
+    }
+
+    /// Whether this policy's are.
+    pub fn is_undecided(&self, policy: &Key) -> bool {
+        self.backlog.iter().any(|suspects| suspects.has(policy))
     }
 
     pub fn decide<'a>(&'a self, policy: &'a Policy) -> (Verdict, Option<Service<'a>>) {
-        Verdict::decide(
-            &self.cell,
-            policy,
-            self.conflicts.rivals(&policy.key).cloned().collect(),
-            self.now,
-        )
+        Verdict::decide(&self.cell, policy, self.conflicts.rivals(&policy.key), self.now)
     }
 
-    /// Applies an event. The conflicts are up to date by the time this returns.
+    /// Applies an event. Like the two below, it leaves the conflicts to `check_fresh`.
     pub fn apply(&mut self, update: Update) -> Vec<Requeue> {
         let related =
             (self.mode == Mode::Conservative).then(|| conservative::related(&self.cell, &update));
         // The exact effects are worked out in every mode, since the conflict tracker follows them.
         let (cause, effects) = mappers::apply(&mut self.cell, update, self.now);
-        let conflicts = self.recheck(&effects);
+        self.suspect(&effects);
+
         // A write to status requeues nothing in any mode, or agents would wake each other forever.
         let is_status_write = cause == Cause::Policy && effects.is_empty();
-        let mapped: Vec<_> = if self.mode == Mode::Exact || is_status_write {
+        if self.mode == Mode::Exact || is_status_write {
             requeues(effects, cause).collect()
         } else {
             let suspects = related.flatten().unwrap_or_else(|| {
@@ -133,49 +148,79 @@ impl Tracker {
                 existing.chain(effects.into_iter().map(|(policy, _)| policy)).collect()
             });
             suspects.into_iter().map(|policy| Requeue { policy, consumer: None, cause }).collect()
-        };
-        mapped.into_iter().chain(conflicts).collect()
+        }
     }
 
     /// Moves the time, in either direction, across whatever deadlines lie between.
     pub fn advance(&mut self, now: Timestamp) -> Vec<Requeue> {
         let before = std::mem::replace(&mut self.now, now);
         let effects = mappers::time(&self.cell, before, now);
-        let conflicts = self.recheck(&effects);
-        requeues(effects, Cause::Deadline).chain(conflicts).collect()
+        self.suspect(&effects);
+        requeues(effects, Cause::Deadline).collect()
     }
 
     /// Lets reports age up to this time, and no further.
     pub fn set_health_horizon(&mut self, horizon: Timestamp) -> Vec<Requeue> {
         let effects = mappers::horizon(&mut self.cell, horizon, self.now);
-        let conflicts = self.recheck(&effects);
-        requeues(effects, Cause::Deadline).chain(conflicts).collect()
+        self.suspect(&effects);
+        requeues(effects, Cause::Deadline).collect()
     }
 
-    /// Works out one policy's claims afresh. Returns the policies whose rivals were wrong.
-    pub fn audit(&mut self, policy: &Key) -> Vec<Requeue> {
-        self.recheck(&[(policy.clone(), Effect::Whole)])
-    }
-
-    /// Rechecks the claims that the effects touch, and requeues the policies whose rivals changed.
-    fn recheck(&mut self, effects: &[(Key, Effect)]) -> Vec<Requeue> {
-        let mut consumers = BTreeSet::new();
-        for (key, effect) in effects {
+    fn suspect(&mut self, effects: &[(Key, Effect)]) {
+        for (policy, effect) in effects {
             match effect {
-                Effect::Consumer(consumer) => consumers.extend([consumer.clone()]),
-                Effect::Producers | Effect::Whole => {
-                    consumers.extend(self.conflicts.contested(key).cloned())
+                Effect::Consumer(consumer) => self.fresh.add_consumer(consumer.clone()),
+                Effect::Whole => self.fresh.add_policy(policy.clone(), Breadth::All),
+                Effect::Producers if self.conflicts.is_contender(policy) => {
+                    self.fresh.add_policy(policy.clone(), Breadth::Contested);
                 }
-            }
-            if let (Effect::Whole, Some(policy)) = (effect, self.cell.policies().get(key)) {
-                consumers.extend(self.cell.consumers(policy).map(|consumer| consumer.key.clone()));
+                Effect::Producers => {}
             }
         }
-        let changed = self.conflicts.recheck(&self.cell, &consumers, self.now);
-        changed
-            .into_iter()
-            .map(|policy| Requeue { policy, consumer: None, cause: Cause::Conflict })
-            .collect()
+    }
+}
+
+/// Checks of claims. Each returns the policies whose rivals it changed.
+impl Tracker {
+    /// Those that the latest events touched. What does not fit in the step joins the backlog.
+    pub fn check_fresh(&mut self, step: &mut Step) -> Vec<Requeue> {
+        let mut fresh = std::mem::take(&mut self.fresh);
+        fresh.check(&self.cell, &mut self.conflicts, self.now, step);
+        if !fresh.is_done() {
+            self.backlog[1].absorb(fresh);
+        }
+        self.take_changed()
+    }
+
+    /// Also returns the policies that have been waiting for what it finished.
+    pub fn check_backlog(&mut self, step: &mut Step) -> (Vec<Requeue>, Vec<Key>) {
+        let [current, next] = &mut self.backlog;
+        if current.is_done() {
+            std::mem::swap(current, next);
+        }
+        current.check(&self.cell, &mut self.conflicts, self.now, step);
+        let decided = if current.is_done() { std::mem::take(current) } else { Suspects::default() };
+        (self.take_changed(), decided.into_policies().collect())
+    }
+
+    /// One consumer's, ahead of the backlog.
+    pub fn check_consumer(&mut self, consumer: &Key) -> Vec<Requeue> {
+        self.conflicts.recheck(&self.cell, consumer, self.now);
+        self.take_changed()
+    }
+
+    /// Those that no event has put in doubt. With a backlog, a difference would mean nothing.
+    pub fn audit(&mut self, claims: &mut Suspects, step: &mut Step) -> Vec<Requeue> {
+        match self.is_behind() {
+            true => *claims = Suspects::default(),
+            false => claims.check(&self.cell, &mut self.conflicts, self.now, step),
+        }
+        self.take_changed()
+    }
+
+    fn take_changed(&mut self) -> Vec<Requeue> {
+        let changed = self.conflicts.take_changed().into_iter();
+        changed.map(|policy| Requeue { policy, consumer: None, cause: Cause::Conflict }).collect()
     }
 }
 

@@ -36,11 +36,16 @@ fn names(requeues: Vec<Requeue>) -> Vec<String> {
 
 impl Tracker {
     fn put(&mut self, object: Object) -> Vec<String> {
-        names(self.apply(update(&Change::Put(object))))
+        self.follow(&Change::Put(object))
     }
 
     fn delete(&mut self, object: Object) -> Vec<String> {
-        names(self.apply(update(&Change::Delete(object))))
+        self.follow(&Change::Delete(object))
+    }
+
+    fn follow(&mut self, change: &Change) -> Vec<String> {
+        let mapped = self.apply(update(change));
+        names([mapped, self.check_fresh(&mut crate::step::Pace::UNBOUNDED.step())].concat())
     }
 }
 
@@ -193,7 +198,7 @@ fn all_requeues_everything_but_a_status_write() {
 
 fn update(change: &Change) -> Update {
     match crate::testing::update(change) {
-        crate::source::Update::Platform(update) => *update,
+        crate::source::Update::Platform(update) => update,
         other => panic!("{other:?} is not of the platform"),
     }
 }

@@ -43,7 +43,7 @@ impl<T: Ord + Clone> SelectorIndex<T> {
     pub fn candidates<'a>(&'a self, labels: &Labels) -> impl Iterator<Item = &'a T> {
         let anchors = labels
             .iter()
-            .flat_map(|(key, value)| [(key.clone(), Some(value.clone())), (key.clone(), None)]);
+            .flat_map(|label| [(label.0.clone(), Some(label.1.clone())), (label.0.clone(), None)]);
         anchors.flat_map(|anchor| self.anchored.get(&anchor)).chain(&self.unanchored)
     }
 

@@ -3,20 +3,27 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 
+use internment::ArcIntern;
+
 use crate::api::Name;
 use crate::key::is_subdomain;
 
+/// A key and its value. Objects repeat most of them, so each is kept once.
+pub type Label = ArcIntern<(Name, Name)>;
+
 /// An object's labels, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(Box<[(Name, Name)]>);
+pub struct Labels(Box<[Label]>);
 
 impl From<BTreeMap<Name, Name>> for Labels {
     fn from(labels: BTreeMap<Name, Name>) -> Self {
-        Self(labels.into_iter().map(|(key, value)| (shared(key), value)).collect())
+        // A label that only one object has is still under a key that many have.
+        let share = |(key, value): (Name, Name)| Label::new((shared(key), value));
+        Self(labels.into_iter().map(share).collect())
     }
 }
 
-/// A cluster has few label keys, and every object repeats them. Keeps one copy of the first so many.
+/// Keeps one copy of the first so many keys.
 fn shared(key: Name) -> Name {
     const CAPACITY: usize = 1024;
     thread_local!(static KEYS: RefCell<HashSet<Name>> = RefCell::default());
@@ -30,11 +37,11 @@ fn shared(key: Name) -> Name {
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {
-        let position = self.0.binary_search_by(|(other, _)| other.as_str().cmp(key));
+        let position = self.0.binary_search_by(|label| label.0.as_str().cmp(key));
         position.ok().map(|position| &self.0[position].1)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
+    pub fn iter(&self) -> impl Iterator<Item = &Label> {
         self.0.iter()
     }
 }

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 pub use index::SelectorIndex;
-pub use labels::{Labels, is_label_key, is_label_value};
+pub use labels::{Label, Labels, is_label_key, is_label_value};
 
 use crate::api::Name;
 
@@ -65,6 +65,8 @@ impl TryFrom<LabelSelector> for Selector {
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
+        #[cfg(test)]
+        crate::testing::count_operation();
         self.first_unmet(labels).is_none()
     }
 

@@ -1,5 +1,7 @@
 //! The HTTP and metrics plumbing that the agent and the lookup server share.
 
+mod connections;
+
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -15,6 +17,8 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
+
+pub use connections::serve;
 
 /// Label values are static, so no object's name can end up in one.
 pub type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -76,6 +80,9 @@ fn bind(socket: Socket, address: SocketAddr) -> io::Result<TcpListener> {
     }
     socket.set_reuse_address(true)?;
     socket.set_tcp_nodelay(true)?;
+    // A client that stops reading would otherwise hold its response for ever.
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(std::time::Duration::from_mins(1)))?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     socket.listen(1024)?;

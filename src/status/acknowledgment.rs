@@ -1,9 +1,10 @@
 //! This node's entry in a policy's `status.nodes`.
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use json_patch::PatchOperation;
+use serde_json::json;
 
-use super::write::{set, test};
+use super::write::{add, remove, replace, test};
 use super::{Need, StoredStatus, View, Write, jitter};
 use crate::Key;
 use crate::api::{Acknowledgment, Time};
@@ -21,9 +22,9 @@ pub(super) fn review(
 ) -> Need {
     let controller = view.controller;
     let node = controller.node();
-    let patch = |operations: Vec<Value>| Write::patch_status(key, stored, operations);
+    let patch = |operations: Vec<PatchOperation>| Write::patch_status(key, stored, operations);
     let without_entry = || match &stored.own {
-        Some((position, _)) => Need::Own(patch(remove(*position, node))),
+        Some((position, _)) => Need::Own(patch(withdraw(*position, node))),
         None => review_others(key, stored, None, view),
     };
     // Stored but absent means that only a finalizer holds it.
@@ -59,21 +60,17 @@ pub(super) fn review(
                 return review_others(key, stored, renewal, view);
             }
             let entry = format!("/status/nodes/{position}");
-            Need::Own(patch(vec![
-                test(&format!("{entry}/nodeName"), node),
-                set("replace", &entry, &new),
-            ]))
+            Need::Own(patch(vec![test(&format!("{entry}/nodeName"), node), replace(&entry, &new)]))
         }
         // Appending commutes with the other nodes' writes, and the schema refuses a duplicate.
-        None if stored.has_nodes => Need::Own(patch(vec![set("add", "/status/nodes/-", &new)])),
+        None if stored.has_nodes => Need::Own(patch(vec![add("/status/nodes/-", &new)])),
         // Testing for null passes where the field is absent, so only the first node makes the list.
         None if stored.has_status => {
-            Need::Own(patch(vec![test("/status/nodes", ()), set("add", "/status/nodes", [&new])]))
+            Need::Own(patch(vec![test("/status/nodes", ()), add("/status/nodes", [&new])]))
         }
-        None => Need::Own(patch(vec![
-            test("/status", ()),
-            set("add", "/status", json!({"nodes": [new]})),
-        ])),
+        None => {
+            Need::Own(patch(vec![test("/status", ()), add("/status", json!({"nodes": [new]}))]))
+        }
     }
 }
 
@@ -88,7 +85,7 @@ fn review_others(
     match &stored.oldest_other {
         Some((position, node, _)) if abandonment <= Some(view.now) && view.is_current => {
             // Its node may be renewing it at this moment.
-            let operations = [stored.if_unchanged(), remove(*position, node)].concat();
+            let operations = [stored.if_unchanged(), withdraw(*position, node)].concat();
             Need::Contended(Write::patch_status(key, stored, operations))
         }
         _ => {
@@ -100,7 +97,7 @@ fn review_others(
 }
 
 /// The test keeps the patch off another node's entry if the list has shifted.
-fn remove(position: usize, node: &str) -> Vec<Value> {
+fn withdraw(position: usize, node: &str) -> Vec<PatchOperation> {
     let entry = format!("/status/nodes/{position}");
-    vec![test(&format!("{entry}/nodeName"), node), json!({"op": "remove", "path": entry})]
+    vec![test(&format!("{entry}/nodeName"), node), remove(&entry)]
 }

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::stored::ACCEPTED;
-use super::write::set;
+use super::write::{add, replace};
 use super::{Need, StoredStatus, View, Write, fingerprint};
 use crate::Key;
 use crate::api::{Condition, Time, Truth};
@@ -43,17 +43,14 @@ pub(super) fn review(key: &Key, stored: &StoredStatus, view: &View<'_>) -> Need 
     }
 
     let mut operations = stored.if_unchanged();
-    operations.push(set("add", "/status/observedGeneration", stored.generation));
+    operations.push(add("/status/observedGeneration", stored.generation));
     operations.push(match &stored.accepted {
-        Some((position, _)) => set("replace", &format!("/status/conditions/{position}"), &new),
-        None if stored.has_conditions => set("add", "/status/conditions/-", &new),
-        None => set("add", "/status/conditions", [&new]),
+        Some((position, _)) => replace(&format!("/status/conditions/{position}"), &new),
+        None if stored.has_conditions => add("/status/conditions/-", &new),
+        None => add("/status/conditions", [&new]),
     });
     if let Some((name, ready)) = verdict.service {
-        operations.extend([
-            set("add", "/status/service", name),
-            set("add", "/status/readyProducers", ready),
-        ]);
+        operations.extend([add("/status/service", name), add("/status/readyProducers", ready)]);
     }
     // Extending an authorization changes only the generation, every minute or so. That is no event.
     let is_news = old.is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message));

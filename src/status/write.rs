@@ -3,7 +3,12 @@
 use std::time::Duration;
 
 use http::{Method, Request, header};
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{
+    AddOperation, Patch, PatchOperation, RemoveOperation, ReplaceOperation, TestOperation,
+};
 use kube::Client;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -52,13 +57,13 @@ impl Write {
     pub fn patch_status(
         key: &Key,
         stored: &StoredStatus,
-        operations: impl IntoIterator<Item = Value>,
+        operations: impl IntoIterator<Item = PatchOperation>,
     ) -> Self {
         let guards =
             [test("/metadata/uid", &stored.uid), test("/metadata/generation", stored.generation)];
         let path =
             format!("{}/status?fieldManager=serviceroute", path_of(Kind::granting(key), key));
-        let body = guards.into_iter().chain(operations).collect();
+        let body = json!(Patch(guards.into_iter().chain(operations).collect()));
         Self { content_type: "application/json-patch+json", ..Self::new(Method::PATCH, path, body) }
     }
 
@@ -86,21 +91,30 @@ pub fn path_of(kind: Kind, key: &Key) -> String {
     format!("{}/{}", near.path(), key.name())
 }
 
-pub fn test(path: &str, value: impl serde::Serialize) -> Value {
-    json!({"op": "test", "path": path, "value": value})
+pub fn test(path: &str, value: impl Serialize) -> PatchOperation {
+    PatchOperation::Test(TestOperation { path: pointer(path), value: json!(value) })
 }
 
-pub fn set(operation: &str, path: &str, value: impl serde::Serialize) -> Value {
-    json!({"op": operation, "path": path, "value": value})
+pub fn add(path: &str, value: impl Serialize) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: pointer(path), value: json!(value) })
+}
+
+pub fn replace(path: &str, value: impl Serialize) -> PatchOperation {
+    PatchOperation::Replace(ReplaceOperation { path: pointer(path), value: json!(value) })
+}
+
+pub fn remove(path: &str) -> PatchOperation {
+    PatchOperation::Remove(RemoveOperation { path: pointer(path) })
+}
+
+fn pointer(path: &str) -> PointerBuf {
+    PointerBuf::from_tokens(path.split('/').skip(1))
 }
 
 impl StoredStatus {
     /// Makes a patch fail unless the object is exactly as it was seen, and gives it a status.
-    pub(super) fn if_unchanged(&self) -> Vec<Value> {
-        let version = set("replace", "/metadata/resourceVersion", &self.resource_version);
-        [version]
-            .into_iter()
-            .chain((!self.has_status).then(|| set("add", "/status", json!({}))))
-            .collect()
+    pub(super) fn if_unchanged(&self) -> Vec<PatchOperation> {
+        let version = replace("/metadata/resourceVersion", &self.resource_version);
+        [version].into_iter().chain((!self.has_status).then(|| add("/status", json!({})))).collect()
     }
 }

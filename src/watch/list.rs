@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use kube::api::{ApiResource, DynamicObject, GetParams, ListParams};
+use kube::api::{ApiResource, DynamicObject, GetParams, ListParams, VersionMatch};
 use kube::core::Request;
 use kube::{Client, Resource};
 use serde::Deserialize;
@@ -117,6 +117,14 @@ impl Collection {
             Err(Failure::NotServed) => Ok(None),
             result => result.map(Some),
         }
+    }
+
+    /// Fails if the server has never reached this version. It would accept a watch from it all the
+    /// same, and stay silent.
+    pub(super) async fn confirm(&self, client: &Client, version: &str) -> Result<(), Failure> {
+        let params = ListParams { field_selector: self.fields.clone(), ..ListParams::default() };
+        let params = params.limit(1).at(version).matching(VersionMatch::NotOlderThan);
+        fetch(client, self.requests().list(&params)?).await.map(drop)
     }
 
     /// Shows each object's JSON to `visit`, and returns the version to watch from.

@@ -88,6 +88,7 @@ where
         open: None,
         failures: 0,
         must_pause: false,
+        is_version_confirmed: false,
     };
     stream::unfold(watcher, async |mut watcher| Some((watcher.next().await, watcher)))
 }
@@ -103,6 +104,8 @@ struct Watcher<D> {
     open: Option<OpenWatch>,
     failures: u32,
     must_pause: bool,
+    /// The last list or watch gave it, and ended well. Otherwise etcd may have been restored since.
+    is_version_confirmed: bool,
 }
 
 struct OpenWatch {
@@ -123,15 +126,18 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
         if std::mem::take(&mut self.must_pause) {
             sleep(backoff(self.failures, FIRST_RETRY, LONGEST_RETRY)).await;
         }
+        let was_open = self.open.is_some();
         let step = match (self.open.take(), self.version.clone()) {
             (Some(open), _) => self.read(open).await,
             (None, Some(version)) => self.start(&version).await,
             (None, None) => self.list().await,
         };
         step.unwrap_or_else(|failure| {
-            if failure.needs_new_list() {
+            // A server that was out of reach may come back from a backup, and soon pass our version again.
+            if failure.needs_new_list() || !was_open && matches!(failure, Failure::Transport(_)) {
                 self.version = None;
             }
+            self.is_version_confirmed = false;
             self.failures += 1;
             self.must_pause = true;
             Event::Failed(failure)
@@ -141,11 +147,14 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
     async fn list(&mut self) -> Result<Event<T>, Failure> {
         let Listing { changes, resource_version } =
             self.known.relist(&self.client, &self.collection, &self.decode).await?;
-        self.version = Some(resource_version);
+        (self.version, self.is_version_confirmed) = (Some(resource_version), true);
         Ok(Event::Listed(changes))
     }
 
     async fn start(&mut self, version: &str) -> Result<Event<T>, Failure> {
+        if !std::mem::take(&mut self.is_version_confirmed) {
+            self.collection.confirm(&self.client, version).await?;
+        }
         let seconds = self.watch_timeout.as_secs().clamp(1, 290) as u32;
         let params = WatchParams {
             field_selector: self.collection.fields.clone(),
@@ -181,6 +190,8 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
         let head = Head::of(object.get())?;
         (self.version, self.open, self.failures) =
             (Some(head.resource_version().into()), Some(open), 0);
+        // The server sends one just before it ends a watch on time.
+        self.is_version_confirmed = action == "BOOKMARK";
         let key = head.key();
         Ok(match action {
             "BOOKMARK" => Event::Contact,

@@ -61,6 +61,7 @@ fn a_folder_counts_as_its_manifests() {
         fs::write(folder.path().join(format!("{number}.yml")), document).unwrap();
     }
     fs::write(folder.path().join("README.md"), "Not: [a manifest").unwrap();
+    fs::write(folder.path().join("kustomization.yaml"), "resources: [0.yml]").unwrap();
     assert_eq!(run(&format!("plan -o json -f {}", folder.path().display()), ""), plan(CELL));
 }
 
@@ -106,6 +107,45 @@ fn input_past_a_limit_is_refused() {
     let level = |n: u8| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(10));
     let bomb = format!("a0: &a0 x\n{}", (1..12).map(level).collect::<String>());
     assert!(refusal(&mut bomb.as_bytes()).contains("budget"));
+}
+
+#[test]
+fn a_kind_that_is_nearly_one_of_ours_gets_a_warning() {
+    let warnings = |api_version, kind| {
+        let (status, output) = run(
+            "plan -f -",
+            format!("{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: a}}}}"),
+        );
+        assert_eq!(status, 0, "{output}");
+        output.matches("unknown kind").count()
+    };
+    assert_eq!(warnings("galactic.datumapis.com/v1alpha1", "ServiceRoutPolicy"), 1);
+    assert_eq!(warnings("serviceroute.dev/v1alpha1", "ClusterServiceRoutes"), 1);
+    assert_eq!(warnings("discovery.k8s.io/v1beta1", "EndpointSlice"), 1);
+    assert_eq!(warnings("v1", "service"), 1);
+    assert_eq!(warnings("serving.knative.dev/v1", "Service") + warnings("batch/v1", "Job"), 0);
+}
+
+#[test]
+fn a_huge_object_is_skipped_or_refused_within_a_gibibyte() {
+    let (folder, zeros) = (tempfile::tempdir().unwrap(), "[0],".repeat((61 << 20) / 4));
+    for (kind, expected) in [("Dataset", "No policies"), ("Pod", "limit of 6 MiB")] {
+        let file = folder.path().join("huge.json");
+        fs::write(
+            &file,
+            format!(r#"{{"apiVersion": "v1", "kind": "{kind}", "data": [{zeros}0]}}"#),
+        )
+        .unwrap();
+        let mut capped = std::process::Command::new("prlimit");
+        capped.arg(format!("--as={}", 1 << 30)).args([
+            env!("CARGO_BIN_EXE_serviceroute"),
+            "plan",
+            "-f",
+        ]);
+        let output = capped.arg(file).output().unwrap();
+        let output = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.contains(expected), "{output}");
+    }
 }
 
 #[test]

@@ -15,10 +15,13 @@ mod local;
 mod lookup;
 mod monitoring;
 mod operating;
+mod outside;
 mod pods;
+mod promises;
 mod remote;
 mod resources;
 mod restart;
+mod restores;
 mod spread;
 mod status;
 mod traffic;
@@ -33,6 +36,9 @@ fn main() -> std::process::ExitCode {
         pods::scenarios(),
         operating::scenarios(),
         lookup::scenarios(),
+        outside::scenarios(),
+        restores::scenarios(),
+        promises::scenarios(),
         resources::scenarios(),
         commands::scenarios(),
         monitoring::scenarios(),

@@ -14,7 +14,7 @@ pub use sandboxes::{LocalPod, Sandbox};
 use super::{Controller, Lane, Scope, Subject};
 use crate::Key;
 use crate::api::Name;
-use crate::dataplane::{Counts, NotInstalled};
+use crate::dataplane::{Counts, NotInstalled, Via};
 use crate::index::Index;
 use crate::pods::{Effect, Node, Update, Verdict};
 use crate::requeue::Cause;
@@ -30,6 +30,8 @@ pub struct Pods {
     by_route: Index<Key, WorkloadId>,
     /// The pods that are led to each Service, whether it exists or not.
     by_service: Index<Key, WorkloadId>,
+    /// The pods that each route's reconcile has yet to reach.
+    unreached: HashMap<Key, BTreeSet<WorkloadId>>,
     sandboxes: Sandboxes,
     /// What each route has carried for all its pods, as far as that has been collected.
     pub totals: HashMap<Key, Counts>,
@@ -151,7 +153,7 @@ impl Controller {
             self.write_nodes();
         }
         self.write_node(id);
-        self.review_remote_routes();
+        self.review_routes_through(&Via::Fabric);
         // An entry at its node's address is on the host's network.
         let cell = &self.inputs.pods;
         let addresses = old

@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use super::super::inputs::Set;
 use super::super::ledger::Wanted;
-use super::super::{Controller, Lane, Scope, Subject};
+use super::super::{Controller, Item, Scope, Subject};
 use super::{HeldPod, Judged, LocalPod};
 use crate::Key;
 use crate::dataplane::NotInstalled;
@@ -15,18 +15,34 @@ use crate::index::Edit;
 use crate::key::fingerprint;
 use crate::pods::{Backends, Claim, RouteReason};
 use crate::route::{Access, Limit, Pick, Route, RouteId, Service, Target, WorkloadId, hash};
+use crate::step::Step;
 
 impl Controller {
     /// Returns whether a new or changed route went into the kernel.
-    pub(in super::super) fn update_route(&mut self, key: &Key, scope: &Scope, lane: Lane) -> bool {
-        let mut went_in = false;
-        if *scope == Scope::Everything {
-            for pod in self.pods_of(key) {
-                went_in |= self.sync_pod(pod);
-                if self.pod_failure(pod).is_some() {
-                    self.queue.push_retry(&Subject::Pod(pod));
-                }
+    pub(in super::super) fn update_route(
+        &mut self,
+        key: &Key,
+        item: Item,
+        step: &mut Step,
+    ) -> bool {
+        let (mut went_in, lane) = (false, item.lane);
+        let mut pods = self.pods.unreached.remove(key).unwrap_or_default();
+        if item.scope == Scope::Everything {
+            pods.append(&mut self.pods_of(key));
+        }
+        while step.take()
+            && let Some(pod) = pods.pop_first()
+        {
+            went_in |= self.sync_pod(pod);
+            if self.pod_failure(pod).is_some() {
+                self.queue.push_retry(&Subject::Pod(pod));
             }
+        }
+        // The judgement says that this version has been applied, so it comes last.
+        if !pods.is_empty() {
+            self.pods.unreached.insert(key.clone(), pods);
+            self.queue.resume(&Subject::Route(key.clone()), Item::new(Scope::VERDICT, lane, 0));
+            return went_in;
         }
         let (old, new) = (self.pods.judged.remove(key), self.judge_route(key));
         if let Some(Judged { verdict, .. }) = &new

@@ -102,6 +102,7 @@ impl Controller {
             |held: &super::HeldPod| self.inputs.pods.namespace(held.pod.key.namespace()).is_some();
         self.pods.held.get(&pod).is_some_and(knows_namespace)
             && !self.queue.contains(&Subject::Pod(pod))
+            && !self.ledger.dataplane.is_hooking(pod)
     }
 
     pub(in super::super) fn index_pods(&mut self) {

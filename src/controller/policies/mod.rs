@@ -12,7 +12,7 @@ use jiff::Timestamp;
 pub use routes::Slot;
 
 use super::inputs::Set;
-use super::{Controller, Lane, Probed, Scope, Subject};
+use super::{Controller, Item, Lane, Probed, Scope, Subject};
 use crate::Key;
 use crate::api::Name;
 use crate::cell::{Source, Update};
@@ -22,6 +22,7 @@ use crate::index::Index;
 use crate::plan::Verdict;
 use crate::requeue::{Cause, Mode, Requeue, behind_bgp_object};
 use crate::route::{Binding, WorkloadId};
+use crate::step::Step;
 
 /// An interface with more routes than this is a producer's, and its changes go to the bulk lane.
 const URGENT_FAN_OUT: usize = 8;
@@ -59,13 +60,20 @@ pub struct Reconciled {
 }
 
 /// An attachment as it was last planned.
-#[derive(PartialEq)]
 pub struct Consumer {
     pub id: WorkloadId,
     /// If it is on this node.
     interface: Option<Name>,
     /// By policy.
     pub slots: Box<[(Key, Slot)]>,
+    /// The queue's, at the time.
+    version: u64,
+}
+
+impl PartialEq for Consumer {
+    fn eq(&self, other: &Self) -> bool {
+        (self.id, &self.interface, &self.slots) == (other.id, &other.interface, &other.slots)
+    }
 }
 
 impl Policies {
@@ -77,6 +85,11 @@ impl Policies {
     pub fn slot(&self, policy: &Key, consumer: &Key) -> Option<&Slot> {
         let slots = &self.consumers.get(consumer)?.slots;
         slots.binary_search_by_key(&policy, |(key, _)| key).ok().map(|place| &slots[place].1)
+    }
+
+    pub fn slot_after(&self, policy: &Key, consumer: Option<&Key>) -> Option<(&Key, &Slot)> {
+        let next = self.by_policy.first_after(policy, consumer)?;
+        Some((next, self.slot(policy, next)?))
     }
 
     pub fn failing(&self) -> impl Iterator<Item = &Key> {
@@ -127,11 +140,27 @@ impl Controller {
     /// Ends a batch of updates. A policy in conflict loses its routes at once, rather than when its
     /// turn in the queue comes.
     pub(super) fn settle_policies(&mut self) {
+        let requeues = self.inputs.tracker.check_fresh(&mut self.step());
+        self.requeue_policies(requeues, |_| Lane::Bulk, Instant::now());
+        if self.inputs.tracker.is_behind() && !self.queue.contains(&Subject::Claims) {
+            self.queue.push_retry(&Subject::Claims);
+        }
         self.rebind_attachments();
+
+        let mut step = self.step();
         for policy in std::mem::take(&mut self.policies.contested) {
-            if self.inputs.tracker.is_in_conflict(&policy) {
-                self.update_policy(&policy, &Scope::Everything, Lane::Urgent);
+            if self.inputs.tracker.is_in_conflict(&policy) && step.take() {
+                let item = Item::new(Scope::Everything, Lane::Urgent, self.queue.version);
+                self.update_policy(&policy, item, &mut step);
             }
+        }
+    }
+
+    pub(super) fn check_backlog(&mut self, step: &mut Step) {
+        let (requeues, decided) = self.inputs.tracker.check_backlog(step);
+        self.requeue_policies(requeues, |_| Lane::Bulk, Instant::now());
+        for policy in decided {
+            self.queue.resume(&Subject::Policy(policy), Item::new(Scope::VERDICT, Lane::Urgent, 0));
         }
     }
 
@@ -199,9 +228,9 @@ impl Controller {
         self.requeue_policies(requeues, |_| lane, at);
     }
 
-    /// Whether a route to another node counts as installed depends on that node too.
-    pub(super) fn review_remote_routes(&mut self) {
-        for (policy, consumer) in self.policies.by_via.get(&Via::Fabric) {
+    /// For when they may have begun or ceased to count as installed, with nothing to write.
+    pub(super) fn review_routes_through(&mut self, via: &Via) {
+        for (policy, consumer) in self.policies.by_via.get(via) {
             self.news.note_status(policy, Lane::Bulk);
             self.news.consumers.push(consumer.clone());
         }

@@ -1,61 +1,112 @@
 //! Brings one policy's consumers in line with the plan.
 
 use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Instant;
 
 use tracing::info;
 
-use super::super::{Controller, Lane, Scope};
+use super::super::{Controller, Item, Lane, Scope, Subject};
 use super::{Consumer, Reconciled, Slot};
 use crate::Key;
-use crate::cell::{Policy, Ready};
 use crate::dataplane::{NotInstalled, Via};
 use crate::index::Edit;
 use crate::plan::Reach;
 use crate::route::WorkloadId;
+use crate::step::Step;
 
 impl Controller {
-    /// Returns whether a new or changed route went into the kernel.
-    pub(in super::super) fn update_policy(&mut self, key: &Key, scope: &Scope, lane: Lane) -> bool {
-        self.record_verdict(key, lane);
-        let consumers = match scope {
-            Scope::Consumers(consumers) => consumers.clone(),
-            Scope::Everything => self.consumers_of(key),
+    /// Takes one step, and queues the rest. Returns whether a new or changed route went into the kernel.
+    pub(in super::super) fn update_policy(
+        &mut self,
+        key: &Key,
+        item: Item,
+        step: &mut Step,
+    ) -> bool {
+        let Item { scope, lane, version, mut stopped_at, .. } = item;
+        let mut consumers = match scope {
+            Scope::Consumers(consumers) => consumers,
+            Scope::Everything => self.candidates_of(key),
         };
         let mut went_in = false;
-        for consumer in &consumers {
-            let held = self.policies.consumers.get(consumer).map(|held| held.id);
-            went_in |= self.sync_consumer(consumer, lane);
-            let new = self.policies.consumers.get(consumer).map(|held| held.id);
-            held.into_iter().chain(new).for_each(|id| drop(self.note_failure(key, id, consumer)));
+        while let Some(consumer) = self.next_concerned(key, &mut consumers, &mut stopped_at, step) {
+            let held = self.policies.consumers.get(&consumer);
+            // Another of its policies has planned it since this one was queued.
+            let (is_current, old) =
+                (held.is_some_and(|it| it.version >= version), held.map(|it| it.id));
+            went_in |= !is_current && self.sync_consumer(&consumer, lane);
+            self.news.consumers.extend(is_current.then(|| consumer.clone()));
+            let new = self.policies.consumers.get(&consumer).map(|held| held.id);
+            old.into_iter().chain(new).for_each(|id| drop(self.note_failure(key, id, &consumer)));
+        }
+
+        // The verdict says that this version has been applied, so it comes last.
+        if !consumers.is_empty() {
+            let mut rest = Item::new(Scope::Consumers(consumers), lane, version);
+            rest.stopped_at = stopped_at;
+            self.queue.resume(&Subject::Policy(key.clone()), rest);
+        } else if !self.inputs.tracker.is_undecided(key) {
+            self.record_verdict(key, lane);
         }
         went_in
     }
 
-    /// The consumers that this node holds, or should hold, anything of the policy's for.
-    pub(in super::super) fn consumers_of(&self, key: &Key) -> BTreeSet<Key> {
-        let planned = self.cell().policies().get(key).into_iter().flat_map(|it| self.concerned(it));
-        planned.map(|it| &it.get().key).chain(self.policies.by_policy.get(key)).cloned().collect()
+    /// The consumers that this node holds, or should hold, anything of the policy's for, and some
+    /// other attachments. It looks beyond this node only if one of the policy's producers is here.
+    pub(in super::super) fn candidates_of(&self, key: &Key) -> BTreeSet<Key> {
+        let (cell, node) = (self.cell(), self.node());
+        let planned = cell.policies().get(key).into_iter().flat_map(|policy| {
+            let serves_others = self.accepted(policy).is_some_and(|service| {
+                service.endpoint.crosses_nodes()
+                    && service.pool.belonging_on(node, cell.attachments()).next().is_some()
+            });
+            cell.candidates(policy, (!serves_others).then_some(node))
+        });
+        planned.chain(self.policies.by_policy.get(key)).cloned().collect()
     }
 
-    /// It looks beyond this node only if one of the policy's producers is here.
-    fn concerned<'a>(&'a self, policy: &'a Policy) -> Vec<Ready<'a>> {
+    /// Takes candidates in turn, until one concerns the policy on this node or the step ends.
+    pub(in super::super) fn next_concerned(
+        &self,
+        key: &Key,
+        candidates: &mut BTreeSet<Key>,
+        last: &mut Option<Key>,
+        step: &mut Step,
+    ) -> Option<Key> {
         let (cell, node) = (self.cell(), self.node());
-        let serves_others = self.accepted(policy).filter(|service| {
-            service.endpoint.crosses_nodes()
-                && service.pool.belonging_on(node, cell.attachments()).next().is_some()
-        });
-        let Some(service) = serves_others else {
-            return cell.consumers_on(policy, Some(node)).collect();
+        let policy = cell.policies().get(key);
+        let service = policy.and_then(|policy| self.accepted(policy));
+        let is_served = |consumer| {
+            service.as_ref().is_some_and(|it| {
+                it.is_served_from(node, consumer)
+                    || !self.has_started && self.former_producers(it, consumer).next().is_some()
+            })
         };
-        let concerns = |&consumer: &Ready<'a>| {
-            service.route_on(node, consumer).is_some()
-                || !self.has_started && self.former_producers(&service, consumer).next().is_some()
+        let is_due = |consumer| {
+            policy.is_some_and(|it| cell.selects(it, consumer))
+                && (consumer.node == node || is_served(consumer))
         };
-        cell.consumers(policy).filter(concerns).collect()
+        while !candidates.is_empty() && step.take() {
+            let mut later =
+                candidates.range((last.as_ref().map_or(Unbounded, Excluded), Unbounded));
+            let next = last.insert(later.next().or(candidates.first())?.clone());
+            candidates.remove(next);
+            if self.policies.slot(key, next).is_some()
+                || cell.attachments().ready(next).is_some_and(is_due)
+            {
+                return Some(next.clone());
+            }
+        }
+        None
     }
 
     /// Returns whether a new or changed route went into the kernel.
     pub(in super::super) fn sync_consumer(&mut self, key: &Key, lane: Lane) -> bool {
+        // However far behind the checks are, no tuple in dispute gets a route.
+        if self.inputs.tracker.is_behind() {
+            let requeues = self.inputs.tracker.check_consumer(key);
+            self.requeue_policies(requeues, |_| Lane::Bulk, Instant::now());
+        }
         let (new, wanted) = self.plan_consumer(key).unzip();
         let old = self.policies.consumers.remove(key);
         if let Some((id, binding)) = self.policies.bound.get(key) {
@@ -114,7 +165,7 @@ impl Controller {
         let Some((policy, _)) = consumer.slots.first() else { return };
         let was_failing = self.policies.has_failures(policy);
         if self.note_failure(policy, consumer.id, key).is_some() && !was_failing {
-            self.queue.push_retry(&super::Subject::Policy(policy.clone()));
+            self.queue.push_retry(&Subject::Policy(policy.clone()));
         }
     }
 

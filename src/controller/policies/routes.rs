@@ -79,8 +79,12 @@ impl Controller {
         };
         let slots: Box<[_]> = policies.into_iter().filter_map(slot).collect();
         let interface = (consumer.node == self.inputs.node).then(|| consumer.interface.clone());
-        (!slots.is_empty())
-            .then(|| (Consumer { id: consumer.id(), interface, slots }, routes.finish()))
+        (!slots.is_empty()).then(|| {
+            (
+                Consumer { id: consumer.id(), interface, slots, version: self.queue.version },
+                routes.finish(),
+            )
+        })
     }
 
     pub(super) fn accepted<'a>(&'a self, policy: &'a Policy) -> Option<Service<'a>> {

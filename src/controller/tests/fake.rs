@@ -134,6 +134,14 @@ impl Dataplane for Fake {
         vec![Via::Interface(link.name)]
     }
 
+    fn is_hooking(&self, _: WorkloadId) -> bool {
+        false
+    }
+
+    fn take_hooked(&mut self) -> [Vec<Via>; 2] {
+        Default::default()
+    }
+
     fn take_over(&mut self) -> Vec<Via> {
         self.0.lock().operations.push(Operation::TakeOver);
         Vec::new()

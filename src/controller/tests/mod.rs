@@ -1,5 +1,6 @@
 //! The controller of node-a, driven by hand against a fake dataplane.
 
+mod costs;
 mod fake;
 mod pod_properties;
 mod pods;
@@ -18,6 +19,8 @@ use fake::{Fake, Operation};
 use std::collections::BTreeSet;
 
 const NODE: &str = "node-a";
+/// It makes all work long work.
+const CRAWL: Pace = Pace { length: std::time::Duration::ZERO, least_units: 1 };
 
 struct Rig {
     controller: Controller,
@@ -42,6 +45,7 @@ impl Rig {
         controller.apply(world.objects().map(|it| update(&Change::Put(it.clone()))), NOW);
         assert!(kernel.0.lock().operations.is_empty(), "nothing may happen before the sync");
         controller.start(NOW);
+        controller.pace = Pace::UNBOUNDED;
         let names = world.objects().map(name).collect();
         Self { controller, kernel, world, now: NOW, scheduled: Vec::new(), names }
     }
@@ -98,7 +102,21 @@ impl Rig {
 
     /// Returns how many repairs it made.
     fn audit(&mut self) -> usize {
-        self.controller.subjects().iter().map(|subject| self.controller.audit(subject)).sum()
+        let mut repairs = 0;
+        for subject in self.controller.subjects() {
+            let mut audit = self.controller.begin_audit(subject);
+            repairs += self.controller.audit(&mut audit);
+            while !audit.is_done() {
+                repairs += self.controller.audit(&mut audit);
+            }
+        }
+        repairs
+    }
+
+    fn document(&self) -> crate::Plan {
+        let mut draft = self.controller.begin_document();
+        while !self.controller.write_document(&mut draft) {}
+        draft.plan
     }
 
     /// Clocks mostly run forward.
@@ -210,7 +228,7 @@ fn an_edit_goes_ahead_of_a_producers_fan_out() {
 fn the_audit_repairs_and_counts_a_route_that_the_kernel_lost() {
     let (_, mut rig) = blue();
     rig.kernel.0.lock().routes.clear();
-    assert_eq!(rig.controller.audit(&dns_of("blue")), 1);
+    assert_eq!(rig.audit(), 1);
     assert_eq!(rig.drain(), ["install blue/web"]);
     assert_eq!(rig.controller.metrics.audit_repairs.get(), 1);
 }

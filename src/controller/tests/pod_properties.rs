@@ -94,7 +94,7 @@ impl Rig {
         assert_eq!(kernel.nodes, ends.collect());
         drop(kernel);
 
-        let plans = self.controller.document().cluster_service_routes;
+        let plans = self.document().cluster_service_routes;
         let reasons = naive
             .service_routes()
             .map(|it| (it.name().to_owned(), naive.route_reason(it).to_owned()));
@@ -127,6 +127,7 @@ fn sound_once_the_queue_drains() {
     let served = std::cell::Cell::new(0);
     for_seeds(60, |seed| {
         let (mut generator, mut rig) = random(seed);
+        rig.controller.pace = generator.pick(&[Pace::UNBOUNDED, CRAWL]);
         for step in 0..STEPS {
             if step % 6 == 0 {
                 served.set(served.get() + rig.assert_pods_sound());
@@ -236,6 +237,7 @@ fn exact_an_event_requeues_the_pods_that_read_it_and_sets_only_for_producers() {
                 versions.map(|it| it.map(|it| it.clone().without("/metadata/annotations").0));
             for subject in &queued {
                 let is_affected = match subject {
+                    Subject::Claims => false,
                     Subject::Set(id) => {
                         object.kind() != "Service"
                             && services

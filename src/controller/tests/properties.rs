@@ -16,7 +16,7 @@ impl Rig {
     }
 
     fn policies(&self) -> Vec<Value> {
-        self.controller.document().policies.iter().map(|policy| json!(policy)).collect()
+        self.document().policies.iter().map(|policy| json!(policy)).collect()
     }
 
     /// The differences that a list finds after some changes went unseen, in any order.
@@ -157,10 +157,13 @@ fn random(seed: u64, mode: Mode) -> (Generator, Rig) {
 }
 
 #[test]
-fn sound_once_the_queue_drains_in_every_mode() {
+fn sound_once_the_queue_drains_in_every_mode_and_at_any_pace() {
     for_seeds(40, |seed| {
-        for mode in MODES {
+        for (mode, pace) in
+            MODES.map(|it| (it, Pace::UNBOUNDED)).into_iter().chain([(Mode::Exact, CRAWL)])
+        {
             let (mut generator, mut rig) = random(seed, mode);
+            rig.controller.pace = pace;
             for _ in 0..STEPS {
                 rig.take_random_step(&mut generator);
                 if generator.chance(8) {

@@ -71,18 +71,18 @@ __noinline int displaceability(__u32 index, __u32 share, bool only_own) {
 }
 
 __noinline int draw_victim(__u32 size, __u32 share, bool only_own) {
-    struct {
-        __u32 index, score;
-    } volatile best = {};
-    for (int attempt = 0; attempt < DISPLACE_ATTEMPTS && best.score != ANY_FLOW; attempt++) {
+    RESUME_TRIP(NO_SLOT);
+    volatile struct victim *best = &trip->victim;
+    best->score = 0;
+    for (int attempt = 0; attempt < DISPLACE_ATTEMPTS && best->score != ANY_FLOW; attempt++) {
         __u32 index = bpf_get_prandom_u32() % size;
         __u32 score = displaceability(index, share, only_own);
-        if (score > best.score) {
-            best.index = index;
-            best.score = score;
+        if (score > best->score) {
+            best->index = index;
+            best->score = score;
         }
     }
-    return best.score ? best.index : NO_SLOT;
+    return best->score ? best->index : NO_SLOT;
 }
 
 /* Another CPU may have drawn the same one, or a packet renewed it. */

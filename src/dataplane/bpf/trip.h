@@ -31,6 +31,11 @@ struct trip {
     struct member member;
     /* The producer, if that is on this node. */
     struct workload workload;
+    /* The best flow to displace so far. On the stack, 6.12's verifier would follow each of its
+     * values. */
+    struct victim {
+        __u32 index, score;
+    } victim;
     __u32 fragment_id;
     __u8 scratch[512] __attribute__((aligned(8)));
 };

@@ -33,6 +33,8 @@ struct Bound {
     veth: u32,
     /// Requests come to it, so its other end is worth knowing. Any pod may get them from the tunnel.
     is_producer: bool,
+    /// A set or a route has named it.
+    is_member: bool,
     entry: Result<Workload, NotInstalled>,
     sources: Vec<Guard>,
 }
@@ -63,6 +65,15 @@ impl Bindings {
         self.interfaces.device(self.bound.get(&workload)?.interface.as_ref()?)
     }
 
+    /// Whether its interface is still being hooked.
+    pub fn is_pending(&self, workload: WorkloadId) -> bool {
+        self.index(workload).is_some_and(|index| self.interfaces.attacher().is_pending(index))
+    }
+
+    fn index(&self, workload: WorkloadId) -> Option<u32> {
+        self.interfaces.index(self.bound.get(&workload)?.interface.as_ref()?)
+    }
+
     pub fn checks_source(&self, workload: WorkloadId) -> bool {
         self.bound.get(&workload).is_some_and(|bound| bound.binding.checks_source)
     }
@@ -85,7 +96,15 @@ impl Bindings {
             None => {
                 let (entry, sources) = (Err(NotInstalled::Pending), Vec::new());
                 let is_producer = matches!(binding.place, Place::Sandbox(_) | Place::Unreported);
-                let new = Bound { binding, interface: None, veth: 0, is_producer, entry, sources };
+                let new = Bound {
+                    binding,
+                    interface: None,
+                    veth: 0,
+                    is_producer,
+                    is_member: false,
+                    entry,
+                    sources,
+                };
                 self.bound.insert(id, new);
             }
         }
@@ -102,9 +121,10 @@ impl Bindings {
 
     /// Readies a workload for requests. It also tries again if binding it had failed.
     pub fn make_producer(&mut self, id: WorkloadId, guards: &mut Guards) {
-        if let Some(bound) = self.bound.get_mut(&id)
-            && (!std::mem::replace(&mut bound.is_producer, true)
-                || bound.entry.as_ref().is_err_and(NotInstalled::is_failure))
+        let Some(bound) = self.bound.get_mut(&id) else { return };
+        bound.is_producer = true;
+        if !std::mem::replace(&mut bound.is_member, true)
+            || bound.entry.as_ref().is_err_and(NotInstalled::is_failure)
         {
             let _ = self.resolve(id, guards);
         }
@@ -115,14 +135,17 @@ impl Bindings {
         self.follow(changed, guards)
     }
 
+    fn on(&self, interfaces: &[Via]) -> impl Iterator<Item = WorkloadId> {
+        let names = interfaces
+            .iter()
+            .filter_map(|via| if let Via::Interface(name) = via { Some(name) } else { None });
+        names.flat_map(|name| self.by_interface.get(name)).copied()
+    }
+
     /// Finds the devices of the workloads on these interfaces again.
     pub fn follow(&mut self, mut changed: Vec<Via>, guards: &mut Guards) -> Vec<Via> {
         let mut workloads = std::mem::take(&mut self.displaced);
-        for via in &changed {
-            if let Via::Interface(name) = via {
-                workloads.extend(self.by_interface.get(name));
-            }
-        }
+        workloads.extend(self.on(&changed));
         for id in workloads {
             let _ = self.resolve(id, guards);
             changed.extend(self.bound.get(&id).filter(|it| it.is_pod()).map(|_| Via::Pod(id)));
@@ -169,6 +192,10 @@ impl Bindings {
             return Err(NotInstalled::SharedInterface(name));
         }
         let (link, interface) = self.interfaces.serve(&name, id, bound.is_producer)?;
+        // None of its replies may pass unseen, so this is the one case that waits.
+        if bound.is_member {
+            self.interfaces.attacher().wait_for(link.index);
+        }
         let inside = match link.peer.filter(|_| bound.is_producer) {
             Some(peer) => {
                 self.veths.inside(peer).map_err(|it| failure("read a veth's peer", it))?

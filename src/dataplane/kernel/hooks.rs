@@ -1,38 +1,30 @@
 //! Hooks one interface: gives it an ID in the maps and attaches programs to it.
 
 use std::fs;
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use aya::maps::{DevMapHash, MapData};
-use aya::programs::links::{FdLink, LinkOrder, PinnedLink};
-use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
-use aya::programs::{SchedClassifier, TcAttachType};
+use tokio::sync::Notify;
 use tracing::warn;
 
+use super::attacher::{Attached, Attacher, is_gone};
 use super::layout::Interface;
 use super::maps::{Loaded, Program, Table, failure};
 use super::pins::Links;
 use crate::dataplane::{Link, NotInstalled};
 
 pub struct Hooks {
-    pub programs: Loaded,
+    pub attacher: Attacher,
     interfaces: Table<u32, Interface>,
     devices: DevMapHash<MapData>,
     links: Links,
 }
 
-/// Attaching is also how the agent learns whether a program was there. Listing an interface's
-/// programs would need `CAP_SYS_ADMIN`.
-#[derive(PartialEq)]
-pub enum Attached {
-    InPlace,
-    Afresh,
-}
-
 impl Hooks {
-    pub fn new(mut programs: Loaded, links: Links) -> anyhow::Result<Self> {
+    pub fn new(mut programs: Loaded, links: Links, news: Arc<Notify>) -> anyhow::Result<Self> {
         let (interfaces, devices) = (programs.table("interfaces")?, programs.take("devices")?);
-        Ok(Self { programs, interfaces, devices, links })
+        Ok(Self { attacher: Attacher::start(programs, news)?, interfaces, devices, links })
     }
 
     /// The ID under which this very device is in the maps, whichever agent put it there.
@@ -83,16 +75,27 @@ impl Hooks {
     }
 
     pub fn attach(&mut self, link: &Link, program: Program) -> Result<Attached, NotInstalled> {
-        let folder = match program {
-            Program::TowardWorkload => self.links.egress.clone(),
-            _ => self.links.ingress.clone(),
+        let attached = self.attacher.attach_now(link, program, &self.pin(link, program));
+        attached.map_err(|error| hook_failure(link, error))
+    }
+
+    pub fn attach_soon(&self, link: &Link, program: Program) {
+        self.attacher.attach_soon(link, program, self.pin(link, program));
+    }
+
+    fn pin(&self, link: &Link, program: Program) -> PathBuf {
+        let folder = if program == Program::TowardWorkload {
+            &self.links.egress
+        } else {
+            &self.links.ingress
         };
-        self.attach_in(&folder, link, program)
+        folder.join(link.index.to_string())
     }
 
     /// Attaches the program ahead of an earlier agent's, which stays until `replace_former`.
     pub fn stage(&mut self, link: &Link, program: Program) -> Result<Attached, NotInstalled> {
-        self.attach_in(&self.links.staged.clone(), link, program)
+        let pin = self.links.staged.join(link.index.to_string());
+        self.attacher.attach_now(link, program, &pin).map_err(|error| hook_failure(link, error))
     }
 
     pub fn replace_former(&mut self) {
@@ -101,22 +104,6 @@ impl Hooks {
                 warn!(%error, "cannot replace an earlier agent's program");
             }
         }
-    }
-
-    fn attach_in(
-        &mut self,
-        folder: &Path,
-        link: &Link,
-        program: Program,
-    ) -> Result<Attached, NotInstalled> {
-        let side = match program {
-            Program::TowardWorkload => TcAttachType::Egress,
-            _ => TcAttachType::Ingress,
-        };
-        self.programs
-            .program(program)
-            .and_then(|program| attach(program, side, link, &folder.join(link.index.to_string())))
-            .map_err(|error| hook_failure(link, error))
     }
 
     /// Whether this very device is in the maps as a workload's, whichever agent put it there.
@@ -139,37 +126,6 @@ impl Hooks {
         pins.filter_map(|pin| pin.file_name().to_str()?.parse().ok())
             .chain(self.interfaces.keys())
             .collect()
-    }
-}
-
-/// Swaps the program inside a pinned link, which loses no packet, or else makes a new link.
-fn attach(
-    program: &mut SchedClassifier,
-    side: TcAttachType,
-    link: &Link,
-    pin: &Path,
-) -> anyhow::Result<Attached> {
-    if let Ok(pinned) = PinnedLink::from_pin(pin) {
-        if let Ok(id) = program.attach_to_link(SchedClassifierLink::try_from(FdLink::from(pinned))?)
-        {
-            program.take_link(id)?;
-            return Ok(Attached::InPlace);
-        }
-        // The pin has outlived its interface, or someone detached the link.
-        fs::remove_file(pin)?;
-    }
-    let order = TcAttachOptions::TcxOrder(LinkOrder::first());
-    let id = program.attach_with_options(&link.name, side, order)?;
-    let attached = FdLink::try_from(program.take_link(id)?)?;
-    anyhow::ensure!(!is_gone(link), "it was replaced meanwhile");
-    attached.pin(pin)?;
-    Ok(Attached::Afresh)
-}
-
-fn is_gone(link: &Link) -> bool {
-    match nix::net::if_::if_nametoindex(link.name.as_str()) {
-        Ok(index) => index != link.index,
-        Err(error) => error == nix::errno::Errno::ENODEV,
     }
 }
 

@@ -6,8 +6,9 @@ use std::time::Instant;
 use tracing::warn;
 
 use super::LINGER;
-use super::hooks::{Attached, Hooks};
-use super::maps::{Loaded, Program};
+use super::attacher::{Attached, Attacher};
+use super::hooks::Hooks;
+use super::maps::Program;
 use super::switches::Switches;
 use super::tunnel;
 use crate::api::Name;
@@ -27,6 +28,9 @@ pub struct Interfaces {
     hooked: HashMap<u32, Hooked>,
     /// Until the first pass is over, the links keep running the programs that they had.
     has_taken_over: bool,
+    /// The links that could not be hooked in the background. Their next try is made at once, so that
+    /// whoever needs them gets the error.
+    troubled: HashSet<u32>,
 }
 
 struct Hooked {
@@ -44,12 +48,54 @@ impl Hooked {
 
 impl Interfaces {
     pub fn new(hooks: Hooks, switches: Switches, fabric: Vec<Name>) -> Self {
-        let (named, links, indexes, hooked, uplink, has_taken_over) = Default::default();
-        Self { hooks, switches, fabric, uplink, named, links, indexes, hooked, has_taken_over }
+        let (named, links, indexes, hooked, uplink, has_taken_over, troubled) = Default::default();
+        Self {
+            hooks,
+            switches,
+            fabric,
+            uplink,
+            named,
+            links,
+            indexes,
+            hooked,
+            has_taken_over,
+            troubled,
+        }
     }
 
-    pub fn programs(&mut self) -> &mut Loaded {
-        &mut self.hooks.programs
+    pub fn attacher(&self) -> &Attacher {
+        &self.hooks.attacher
+    }
+
+    pub fn index(&self, name: &str) -> Option<u32> {
+        self.indexes.get(name).copied()
+    }
+
+    /// The interfaces that have been hooked in the background, and those for which that failed.
+    pub fn take_hooked(&mut self) -> [Vec<Via>; 2] {
+        let (mut hooked, mut failed) = (Vec::new(), Vec::new());
+        for (index, succeeded) in self.hooks.attacher.take_finished() {
+            match self.links.get(&index).map(|link| Via::Interface(link.name.clone())) {
+                None => self.hooks.remove(index),
+                Some(via) if succeeded => hooked.push(via),
+                Some(via) => {
+                    self.hooked.remove(&index);
+                    self.troubled.insert(index);
+                    failed.push(via);
+                }
+            }
+        }
+        [hooked, failed]
+    }
+
+    /// A workload's routes can be written meanwhile.
+    fn attach(&mut self, link: &Link, program: Program) -> Result<(), NotInstalled> {
+        let is_workloads = matches!(program, Program::FromWorkload | Program::TowardWorkload);
+        if is_workloads && self.has_taken_over && !self.troubled.contains(&link.index) {
+            self.hooks.attach_soon(link, program);
+            return Ok(());
+        }
+        self.hooks.attach(link, program).map(drop)
     }
 
     pub fn links(&self) -> impl Iterator<Item = &Link> {
@@ -82,11 +128,9 @@ impl Interfaces {
         }
         let (link, id) = self.hook(name)?;
         self.hooks.set_workload(link.index, workload.0)?;
-        if let Some(hooked) =
-            self.hooked.get_mut(&link.index).filter(|it| is_producer && !it.is_producers)
-        {
-            self.hooks.attach(&link, Program::TowardWorkload)?;
-            hooked.is_producers = true;
+        if is_producer && self.hooked.get(&link.index).is_some_and(|it| !it.is_producers) {
+            self.attach(&link, Program::TowardWorkload)?;
+            self.hooked.entry(link.index).and_modify(|it| it.is_producers = true);
         }
         Ok((link, id))
     }
@@ -142,6 +186,7 @@ impl Interfaces {
 
     fn forget(&mut self, index: u32) -> Option<Name> {
         let link = self.links.remove(&index)?;
+        self.troubled.remove(&index);
         if self.hooked.remove(&index).is_some() {
             self.hooks.remove(index);
         }
@@ -195,7 +240,7 @@ impl Interfaces {
         }
         let id = self.hooks.register(&link, self.program(name))?;
         if self.has_taken_over {
-            self.hooks.attach(&link, self.program(name))?;
+            self.attach(&link, self.program(name))?;
         }
         self.hooked.insert(link.index, Hooked::new(id));
         Ok((link, id))
@@ -257,7 +302,12 @@ impl Interfaces {
     /// Attaches the program again wherever someone removed it. Returns how often that was.
     pub fn repair(&mut self) -> usize {
         let mut repairs = 0;
-        for link in self.hooked_links() {
+        // What is being hooked is not missing, and waiting for the programs would hold up the agent.
+        let is_idle = self.hooks.attacher.is_idle();
+        for link in self.hooked_links().into_iter().filter(|_| is_idle) {
+            if self.hooks.attacher.is_pending(link.index) {
+                continue;
+            }
             let is_producers = self.hooked.get(&link.index).is_some_and(|it| it.is_producers);
             let egress = is_producers.then_some(Program::TowardWorkload);
             for program in [self.program(&link.name)].into_iter().chain(egress) {

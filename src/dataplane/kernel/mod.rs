@@ -1,5 +1,6 @@
 //! The eBPF dataplane: loads the programs in `../bpf`, hooks interfaces and writes routes.
 
+mod attacher;
 mod bindings;
 mod encode;
 mod events;
@@ -25,11 +26,13 @@ mod header;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use aya::maps::{MapData, PerCpuArray};
 use jiff::Timestamp;
 use strum::IntoEnumIterator;
+use tokio::sync::Notify;
 use tracing::{info, warn};
 
 pub use events::Events;
@@ -63,6 +66,8 @@ pub struct Options {
     pub max_consumer_flows: u32,
     pub fabric: Vec<Name>,
     pub tunnel_port: Option<u16>,
+    /// Rings when `take_hooked` has something to give.
+    pub hooked: Arc<Notify>,
 }
 
 pub struct Kernel {
@@ -103,7 +108,7 @@ impl Kernel {
             bindings: Bindings::new(
                 loaded.table("workloads")?,
                 Interfaces::new(
-                    Hooks::new(loaded, pins.links())?,
+                    Hooks::new(loaded, pins.links(), options.hooked.clone())?,
                     Switches::open(&maps)?,
                     options.fabric.clone(),
                 ),
@@ -131,7 +136,11 @@ impl Kernel {
     }
 
     fn tidy_flows(&mut self) -> anyhow::Result<bool> {
-        let programs = self.bindings.interfaces.programs();
+        let attacher = self.bindings.interfaces.attacher();
+        if !attacher.is_idle() {
+            return Ok(true);
+        }
+        let programs = &mut attacher.programs();
         if !self.flows.has_former() {
             return self.flows.sweep(programs);
         }
@@ -198,6 +207,15 @@ impl Dataplane for Kernel {
         }
         changed.extend(is_rerouted.then_some(Via::Fabric));
         changed
+    }
+
+    fn is_hooking(&self, workload: WorkloadId) -> bool {
+        self.bindings.is_pending(workload)
+    }
+
+    fn take_hooked(&mut self) -> [Vec<Via>; 2] {
+        let [hooked, failed] = self.bindings.interfaces.take_hooked();
+        [hooked, self.bindings.follow(failed, &mut self.guards)]
     }
 
     fn take_over(&mut self) -> Vec<Via> {

@@ -27,7 +27,7 @@ use crate::Key;
 use crate::api::Name;
 use crate::watch::Failure;
 use owners::Owners;
-use pods::Pod;
+use pods::{Pod, Template};
 use services::Services;
 
 pub struct Catalog {
@@ -170,7 +170,7 @@ impl Search<'_> {
         self.consult(Resource::ServiceEntry)?;
         self.is_complete &= entries.are_hosts_resolved();
         if let Some((key, fields)) = entries.at(address) {
-            let display_name = Some(entry_rule.render(&[(Root::ServiceEntry, fields)]));
+            let display_name = Some(entry_rule.render(&[(Root::ServiceEntry, key, fields)]));
             return Ok(Some(Identity { display_name, ..Identity::new(Kind::ServiceEntry, key) }));
         }
         self.consult(Resource::Node)?;
@@ -184,25 +184,20 @@ impl Search<'_> {
     fn describe(&mut self, pod: &Pod, address: Option<IpAddr>) -> Result<Identity, Unread> {
         let Catalog { services, pod_rule, .. } = self.catalog;
         let service = address
-            .and_then(|address| services.listing(address))
+            .and_then(|address| services.listing(address, pod))
             .or_else(|| services.selecting(pod));
         self.consult(Resource::Service)?;
         if address.is_some() {
             self.consult(Resource::EndpointSlice)?;
         }
-        let objects = service.iter().map(|service| (Root::Service, &service.fields));
-        let objects = objects.chain([(Root::Pod, &pod.fields)]).collect_vec();
+        let objects = service.iter().map(|service| (Root::Service, &service.key, &service.fields));
+        let Template { labels, workload, fields } = &*pod.template;
+        let objects = objects.chain([(Root::Pod, &pod.key, fields)]).collect_vec();
         Ok(Identity {
             display_name: Some(pod_rule.render(&objects)),
-            labels: Some(
-                pod.labels
-                    .iter()
-                    .map(|(key, value)| (key.to_string(), value.to_string()))
-                    .collect(),
-            ),
-            node: pod.node.as_ref().map(Name::to_string),
-            workload: pod
-                .workload
+            labels: Some(labels.iter().map(|it| (it.0.to_string(), it.1.to_string())).collect()),
+            node: pod.node.as_deref().map(Name::to_string),
+            workload: workload
                 .as_ref()
                 .map(|(kind, name)| Workload { kind: kind.to_string(), name: name.to_string() }),
             service: service.map(|service| service.key.clone()),

@@ -1,11 +1,13 @@
 //! Pods by name and by address, with the recently deleted ones.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use by_address::ByAddress;
+use internment::ArcIntern;
 use tokio::time::Instant;
 
 use crate::Key;
@@ -18,16 +20,25 @@ pub struct Pod {
     pub key: Key,
     /// A fingerprint of it.
     pub uid: u64,
-    pub labels: Labels,
-    pub node: Option<Name>,
-    /// Kind and name.
-    pub workload: Option<(Name, Name)>,
+    pub template: ArcIntern<Template>,
+    pub node: Option<ArcIntern<Name>>,
     /// None for a pod on the host's network: those are the node's.
     pub addresses: Box<[IpAddr]>,
+    /// When it got them, in seconds since 1970.
+    pub addressed: i64,
+    pub is_terminating: bool,
     pub has_terminated: bool,
-    pub fields: Fields,
     /// Once it is deleted, when its grace ends.
     pub kept_until: OnceLock<Instant>,
+}
+
+/// What a workload's pods have in common, and so keep once.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Template {
+    pub labels: Labels,
+    /// Kind and name.
+    pub workload: Option<(Name, Name)>,
+    pub fields: Fields,
 }
 
 #[derive(Default)]
@@ -79,7 +90,12 @@ impl Pods {
 
     pub fn at(&self, address: IpAddr, now: Instant) -> Option<&Pod> {
         let holders = self.by_address.get(&address).map(|it| &it.0).filter(|pod| pod.counts(now));
-        holders.min_by_key(|pod| (pod.has_terminated, pod.is_deleted(), &pod.key)).map(Arc::as_ref)
+        // A status goes on giving an address that has been let go of, so the latest holder wins.
+        let holder = holders.min_by_key(|pod| {
+            let has_let_go = pod.has_terminated || pod.is_deleted();
+            (has_let_go, Reverse(pod.addressed), pod.has_terminated, pod.is_terminating, &pod.key)
+        });
+        holder.map(Arc::as_ref)
     }
 
     fn index(&mut self, edit: Edit, pod: &Arc<Pod>) {

@@ -11,6 +11,7 @@ use super::pods::Pod;
 use crate::Key;
 use crate::api::Name;
 use crate::index::{Edit, Index};
+use crate::key::fingerprint;
 use crate::lookup::rule::Fields;
 use crate::selector::{Selector, SelectorIndex};
 
@@ -24,8 +25,28 @@ pub struct Service {
 
 pub struct Slice {
     pub service: Key,
-    pub ready: Vec<IpAddr>,
+    pub ready: Box<[(IpAddr, Holder)]>,
 }
+
+/// Which pod a slice lists an address for: a fingerprint of its UID, or else of its key.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Holder(u32);
+
+impl Holder {
+    /// For an entry that names no pod.
+    pub const ANY: Self = Self(0);
+
+    pub fn of(fingerprint: u64) -> Self {
+        Self(fingerprint as u32 | 1)
+    }
+
+    fn admits(self, pod: &Pod) -> bool {
+        self == Self::ANY || self == Self::of(pod.uid) || self == Self::of(fingerprint(&pod.key))
+    }
+}
+
+/// A service, a fingerprint of its slice that lists an address, and whom that lists it for.
+type Backend = (Handle, u32, Holder);
 
 /// The indexes point at a service instead of naming it. In a large cluster, following the name would
 /// cost each lookup two more cache misses.
@@ -39,8 +60,7 @@ pub struct Services {
     selectors: HashMap<Name, SelectorIndex<Handle>>,
     slices: HashMap<Key, Slice>,
     slices_by_service: Index<Key, Key>,
-    /// Each service, with the slice that lists the address.
-    backends: Index<IpAddr, (Handle, Key)>,
+    backends: Index<IpAddr, Backend>,
 }
 
 impl Services {
@@ -61,7 +81,7 @@ impl Services {
             let Some(slice) = slice else { continue };
             self.slices_by_service.edit(edit, &slice.service, key);
             if let Some(service) = self.all.get(&slice.service) {
-                slice.index(edit, &mut self.backends, &(service.clone(), key.clone()));
+                slice.index(edit, &mut self.backends, service, key);
             }
         }
         self.slices.extend(new.map(|slice| (key.clone(), slice)));
@@ -71,15 +91,18 @@ impl Services {
         self.addresses.first(&address)
     }
 
-    /// The first whose slices list the address as ready.
-    pub fn listing(&self, address: IpAddr) -> Option<&Service> {
-        first(self.backends.get(&address).map(|(service, _)| service))
+    /// The first whose slices list the address as ready, and not for an earlier holder.
+    pub fn listing(&self, address: IpAddr, pod: &Pod) -> Option<&Service> {
+        let backends = self.backends.get(&address).filter(|(.., holder)| holder.admits(pod));
+        first(backends.map(|(service, ..)| service))
     }
 
     pub fn selecting(&self, pod: &Pod) -> Option<&Service> {
-        let candidates = self.selectors.get(pod.key.namespace())?.candidates(&pod.labels);
+        let candidates = self.selectors.get(pod.key.namespace())?.candidates(&pod.template.labels);
         first(
-            candidates.filter(|it| it.selector.as_ref().is_some_and(|it| it.matches(&pod.labels))),
+            candidates.filter(|it| {
+                it.selector.as_ref().is_some_and(|it| it.matches(&pod.template.labels))
+            }),
         )
     }
 
@@ -93,7 +116,7 @@ impl Services {
             }
         }
         for key in self.slices_by_service.get(&service.key) {
-            self.slices[key].index(edit, &mut self.backends, &(service.clone(), key.clone()));
+            self.slices[key].index(edit, &mut self.backends, service, key);
         }
     }
 }
@@ -102,10 +125,14 @@ impl Slice {
     fn index(
         &self,
         edit: Edit,
-        backends: &mut Index<IpAddr, (Handle, Key)>,
-        entry: &(Handle, Key),
+        backends: &mut Index<IpAddr, Backend>,
+        service: &Handle,
+        key: &Key,
     ) {
-        self.ready.iter().for_each(|address| backends.edit(edit, address, entry));
+        let slice = fingerprint(key) as u32;
+        for (address, holder) in &self.ready {
+            backends.edit(edit, address, &(service.clone(), slice, *holder));
+        }
     }
 }
 

@@ -65,6 +65,58 @@ fn a_reused_address_is_the_running_pods_in_any_event_order() {
 }
 
 #[test]
+fn an_address_is_its_latest_holders_in_any_event_order() {
+    let at = |minute| format!("2026-01-01T00:0{minute}:00Z");
+    let created = |key, minute| pod(key, &[ADDRESS]).set("/metadata/creationTimestamp", at(minute));
+    let terminating = |pod: Object| pod.set("/metadata/deletionTimestamp", at(9));
+    let sandbox = json!([{"type": "PodReadyToStartContainers", "status": "True", "lastTransitionTime": at(5)}]);
+    // The old pod and the new, each with whether it still exists.
+    let cases = [
+        [(terminating(created("a/old", 1)), true), (created("z/new", 1), true)],
+        [(created("a/old", 1), true), (created("z/new", 2), true)],
+        [(created("a/old", 1), true), (terminating(created("z/new", 2)), true)],
+        [
+            (created("a/old", 2), true),
+            (created("z/new", 1).set("/status/conditions", sandbox), true),
+        ],
+        [(created("a/old", 1), false), (created("z/new", 2), false)],
+        [(created("a/old", 1), false), (created("z/new", 2).set("/status/phase", "Failed"), true)],
+    ];
+    for order in cases.iter().flat_map(|case| case.iter().permutations(2)) {
+        let mut scene = Scene::new();
+        for (pod, exists) in &order {
+            scene.set(pod, true);
+            scene.set(pod, *exists);
+        }
+        assert_eq!(scene.holder(), "new", "{order:?}");
+    }
+}
+
+#[test]
+fn a_slice_that_lists_an_address_for_its_earlier_holder_gives_the_new_one_no_service() {
+    let (theirs, own) = (
+        service("a/theirs", "10.96.0.1", json!({})),
+        service("a/web", "10.96.0.2", json!({"app": "web"})),
+    );
+    let references = [
+        (json!({"kind": "Pod", "name": "old"}), "web"),
+        (json!({"kind": "Pod", "name": "new", "uid": "of-a-namesake"}), "web"),
+        (json!({"kind": "Pod", "name": "new", "namespace": "b"}), "web"),
+        (json!({"kind": "Pod", "name": "new", "uid": "its-own"}), "theirs"),
+        (json!({"kind": "Pod", "name": "new"}), "theirs"),
+    ];
+    for (reference, expected) in references {
+        let mut scene = Scene::new();
+        let listing =
+            slice("one", &theirs, &[ADDRESS], true).set("/endpoints/0/targetRef", reference);
+        let new = pod("a/new", &[ADDRESS]).label("app", "web").set("/metadata/uid", "its-own");
+        [&theirs, &own, &listing, &new].into_iter().for_each(|object| scene.set(object, true));
+        let Answer::Found(pod) = scene.answer() else { panic!("the pod is gone") };
+        assert_eq!(pod.service.unwrap().name(), expected);
+    }
+}
+
+#[test]
 fn a_deleted_pod_is_found_until_its_grace_ends_even_if_its_name_is_taken() {
     let mut scene = Scene::new();
     scene.set(&pod("a/db-0", &[ADDRESS]), true);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
+use internment::ArcIntern;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -12,8 +13,8 @@ use kube::api::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
 
 use super::entries::Entry;
-use super::pods::Pod;
-use super::services::{Service, Slice};
+use super::pods::{Pod, Template};
+use super::services::{Holder, Service, Slice};
 use crate::api::{self, Metadata, Name, NodeStatus, Object, PodSpec, PodStatus, ip_address, parse};
 use crate::cell::Attachment;
 use crate::key::{Key, fingerprint};
@@ -117,13 +118,20 @@ impl Trimmer {
 
         Ok(Arc::new(Pod {
             key: key.clone(),
-            workload: workload(&metadata),
-            uid: fingerprint(metadata.uid),
-            labels: metadata.labels.into(),
-            node: spec.node_name,
+            uid: fingerprint(&metadata.uid),
+            node: spec.node_name.map(ArcIntern::new),
             addresses: status.addresses().filter(|_| !spec.host_network).collect(),
+            addressed: status
+                .addressed()
+                .or(metadata.creation_timestamp)
+                .map_or(0, |it| it.0.as_second()),
+            is_terminating: metadata.is_deleting(),
             has_terminated: status.has_finished(),
-            fields: self.0.pod_name_rule.read(Root::Pod, json),
+            template: ArcIntern::new(Template {
+                workload: workload(&metadata),
+                labels: metadata.labels.into(),
+                fields: self.0.pod_name_rule.read(Root::Pod, json),
+            }),
             kept_until: OnceLock::new(),
         }))
     }
@@ -192,13 +200,19 @@ fn slice(key: &Key, slice: EndpointSlice) -> Slice {
         .endpoints
         .into_iter()
         .filter(|it| it.conditions.as_ref().and_then(|it| it.ready) != Some(false));
-    Slice {
-        service: key.sibling(&service.unwrap_or_default()),
-        ready: ready
-            .flat_map(|endpoint| endpoint.addresses)
-            .filter_map(|text| ip_address(&text))
-            .collect(),
-    }
+    let listed = ready.flat_map(|endpoint| {
+        let holder = match endpoint.target_ref.filter(|it| it.kind.as_deref() == Some("Pod")) {
+            Some(core::ObjectReference { uid: Some(uid), .. }) if !uid.is_empty() => {
+                Holder::of(fingerprint(Name::from(uid)))
+            }
+            Some(core::ObjectReference { name: Some(name), namespace, .. }) => Holder::of(
+                fingerprint(Key::new(namespace.as_deref().unwrap_or(key.namespace()), &name)),
+            ),
+            _ => Holder::ANY,
+        };
+        endpoint.addresses.into_iter().filter_map(move |text| Some((ip_address(&text)?, holder)))
+    });
+    Slice { service: key.sibling(&service.unwrap_or_default()), ready: listed.collect() }
 }
 
 /// Goes by how Deployments and CronJobs name what they own, which saves watching those kinds.

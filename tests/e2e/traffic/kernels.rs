@@ -1,8 +1,8 @@
 //! Debian's kernels, under QEMU.
 
-use std::process::Command;
-
+use std::fs;
 use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
+use std::process::Command;
 use std::time::Instant;
 
 use lab::{Lab, PATIENCE, dns, repository, run};
@@ -43,6 +43,10 @@ fn packets_are_carried_split_and_refused(lab: &Lab) {
         let mut producer = site.producer(0, "resolver");
         let consumers = [site.consumer(0, "web-a"), site.consumer(1, "web-b")];
         site.start(&["--audit-interval=10s"]);
+        assert!(
+            verified_instructions(&site.agents[0]) < 100_000,
+            "a verifier's limit is a million"
+        );
         let mut streams = Vec::new();
         for (web, family) in dialling(&consumers) {
             dns::ask(&web.udp(0, family.frontend()), dns::LARGE, PATIENCE).unwrap();
@@ -70,6 +74,17 @@ fn packets_are_carried_split_and_refused(lab: &Lab) {
         drop((consumers, producer, site));
         lab.reset();
     }
+}
+
+/// How many the verifier had to follow in the agent's hardest program.
+fn verified_instructions(agent: &lab::Agent) -> u32 {
+    let files = fs::read_dir(format!("/proc/{}/fdinfo", agent.process.id())).unwrap();
+    let text: String =
+        files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok()).collect();
+    text.lines()
+        .filter_map(|line| line.strip_prefix("verified_insns:")?.trim().parse().ok())
+        .max()
+        .unwrap()
 }
 
 fn the_main_scenarios_pass_on_linux_6_12(lab: &Lab) {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fs;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -31,9 +31,10 @@ rules:
 pub struct ControlPlane {
     pub address: SocketAddr,
     directory: PathBuf,
-    etcd_url: String,
+    /// For its clients, and for its peers.
+    etcd_urls: [String; 2],
     server: RefCell<Option<Process>>,
-    etcd: Option<Process>,
+    etcd: RefCell<Option<Process>>,
     _relay: Option<Relay>,
 }
 
@@ -57,9 +58,9 @@ impl ControlPlane {
         Some(Self {
             address: relay.address,
             directory,
-            etcd_url: String::new(),
-            server: RefCell::new(None),
-            etcd: None,
+            etcd_urls: Default::default(),
+            server: RefCell::default(),
+            etcd: RefCell::default(),
             _relay: Some(relay),
         })
     }
@@ -70,27 +71,51 @@ impl ControlPlane {
         fs::write(directory.join("tokens.csv"), ACCOUNTS).unwrap();
         fs::write(directory.join("audit.yaml"), AUDIT_POLICY).unwrap();
         let [client, peer, secure] = sandbox.free_ports();
-        let [etcd_url, peer_url] = [client, peer].map(|port| format!("http://127.0.0.1:{port}"));
-        let etcd = Process::spawn(
-            Command::new(assets::program("etcd"))
-                .current_dir(&directory)
-                .args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url])
-                .args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url])
-                .arg(format!("--initial-cluster=default={peer_url}"))
-                .arg("--quota-backend-bytes=8000000000"),
-            directory.join("etcd.log"),
-        );
-        let address = (sandbox.address, secure).into();
         let this = Self {
-            address,
+            address: (sandbox.address, secure).into(),
             directory,
-            etcd_url,
-            server: RefCell::new(None),
-            etcd: Some(etcd),
+            etcd_urls: [client, peer].map(|port| format!("http://127.0.0.1:{port}")),
+            server: RefCell::default(),
+            etcd: RefCell::default(),
             _relay: None,
         };
+        this.start_etcd();
         this.restart();
         this
+    }
+
+    fn start_etcd(&self) {
+        let [client_url, peer_url] = &self.etcd_urls;
+        let etcd = Process::spawn(
+            Command::new(assets::program("etcd"))
+                .current_dir(&self.directory)
+                .args(["--listen-client-urls", client_url, "--advertise-client-urls", client_url])
+                .args(["--listen-peer-urls", peer_url, "--initial-advertise-peer-urls", peer_url])
+                .arg(format!("--initial-cluster=default={peer_url}"))
+                .args(["--quota-backend-bytes=8000000000", "--data-dir=data"]),
+            self.directory.join("etcd.log"),
+        );
+        self.etcd.replace(Some(etcd));
+    }
+
+    /// A copy of etcd's data.
+    pub fn back_up(&self) -> PathBuf {
+        let backup = self.directory.join(format!("backup-{}", fastrand::u64(..)));
+        self.signal_etcd(Signal::SIGSTOP);
+        crate::run(
+            Command::new("cp").arg("--recursive").arg(self.directory.join("data")).arg(&backup),
+        );
+        self.signal_etcd(Signal::SIGCONT);
+        backup
+    }
+
+    pub fn restore(&self, backup: &Path) {
+        self.kill();
+        self.etcd.take();
+        let data = self.directory.join("data");
+        fs::remove_dir_all(&data).and_then(|()| fs::rename(backup, data)).unwrap();
+        self.start_etcd();
+        self.restart();
     }
 
     /// Starts a new API server on the same data. It cannot resume a watch that has fallen behind.
@@ -98,7 +123,7 @@ impl ControlPlane {
         self.kill();
         let mut command = Command::new(assets::program("kube-apiserver"));
         command.current_dir(&self.directory).args([
-            &format!("--etcd-servers={}", self.etcd_url),
+            &format!("--etcd-servers={}", self.etcd_urls[0]),
             &format!("--bind-address={}", self.address.ip()),
             &format!("--secure-port={}", self.address.port()),
             // Never used, but the server insists on one that is not loopback.
@@ -133,7 +158,7 @@ impl ControlPlane {
     }
 
     pub fn signal_etcd(&self, signal: Signal) {
-        self.etcd.as_ref().unwrap().signal(signal);
+        self.etcd.borrow().as_ref().unwrap().signal(signal);
     }
 
     pub fn api(&self) -> Api {

@@ -120,7 +120,7 @@ pub fn ask_over(stream: &mut TcpStream) -> io::Result<Answer> {
     parse(&read_framed(stream)?)
 }
 
-fn parse(response: &[u8]) -> io::Result<Answer> {
+pub fn parse(response: &[u8]) -> io::Result<Answer> {
     let message = Message::from_vec(response).map_err(io::Error::other)?;
     let RData::TXT(txt) = &message.answers[0].data else { panic!("not a TXT record: {message}") };
     let text = |index: usize| str::from_utf8(&txt.txt_data[index]).unwrap();
