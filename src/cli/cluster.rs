@@ -57,7 +57,7 @@ impl Cluster {
             merged.clusters.iter_mut().find(|it| used.is_some_and(|used| used.cluster == it.name));
         let mut named_proxy = None;
         if let Some(cluster) = cluster.and_then(|it| it.cluster.as_mut()) {
-            cluster.server = cluster.server.as_deref().map(|server| with_scheme("https", server));
+            cluster.server = cluster.server.as_deref().map(with_scheme);
             named_proxy = cluster.proxy_url.take().filter(|url| !url.is_empty());
         }
         let options = KubeConfigOptions { context: Some(context), ..KubeConfigOptions::default() };
@@ -67,10 +67,8 @@ impl Cluster {
         let inherited =
             config.proxy_url.take().filter(|_| may_use_https_proxy(&config.cluster_url));
         let proxy = named_proxy.or(inherited.map(|url| url.to_string()));
-        config.proxy_url = proxy
-            .map(|url| with_scheme("http", &url).parse())
-            .transpose()
-            .context("the proxy's URL")?;
+        config.proxy_url =
+            proxy.map(|url| with_scheme(&url).parse()).transpose().context("the proxy's URL")?;
         Ok(config)
     }
 
@@ -88,8 +86,8 @@ impl Cluster {
     }
 }
 
-fn with_scheme(scheme: &str, url: &str) -> String {
-    if url.contains("://") { url.into() } else { format!("{scheme}://{url}") }
+fn with_scheme(url: &str) -> String {
+    if url.contains("://") { url.into() } else { format!("http://{url}") }
 }
 
 fn may_use_https_proxy(server: &Uri) -> bool {

@@ -1,7 +1,6 @@
 //! A safety net: compares the incremental state with a fresh plan and with the kernel. It takes one
 //! step at a time, so that the queue keeps moving.
 
-use std::collections::BTreeSet;
 use std::time::Instant;
 
 use itertools::{Itertools, chain};
@@ -17,7 +16,7 @@ use crate::step::Step;
 pub struct Audit {
     subject: Subject,
     claims: Suspects,
-    consumers: BTreeSet<Key>,
+    consumers: Vec<Key>,
 }
 
 impl Audit {
@@ -43,7 +42,12 @@ impl Controller {
     }
 
     pub fn begin_audit(&self, subject: Subject) -> Audit {
-        let of_policy = |policy| (Suspects::of_policy(policy), self.candidates_of(policy));
+        let of_policy = |policy| {
+            (
+                Suspects::of_policy(policy),
+                self.candidates_of(policy).into_iter().sorted().dedup().collect(),
+            )
+        };
         let (claims, consumers) = subject.policy().map(of_policy).unwrap_or_default();
         Audit { subject, claims, consumers }
     }
@@ -85,9 +89,7 @@ impl Controller {
         match &audit.subject {
             Subject::Policy(key) => {
                 let mut differences = usize::from(self.is_verdict_behind(key));
-                while let Some(consumer) =
-                    self.next_concerned(key, &mut audit.consumers, &mut None, step)
-                {
+                while let Some(consumer) = self.next_concerned(key, &mut audit.consumers, step) {
                     differences += self.differences_in_consumer(key, &consumer);
                 }
                 differences

@@ -92,15 +92,13 @@ pub struct Item {
     pub lane: Lane,
     /// The queue's `version` when it was last added to. What has been planned since is current.
     pub version: u64,
-    /// The consumer that an unfinished reconcile stopped at. Going on from there even when the scope
-    /// has grown again, it cannot starve those that sort last.
-    pub stopped_at: Option<Key>,
-    is_handed_out: bool,
+    /// The lane in whose window it is.
+    handed_out_in: Option<Lane>,
 }
 
 impl Item {
     pub fn new(scope: Scope, lane: Lane, version: u64) -> Self {
-        Self { scope, since: Instant::now(), lane, version, stopped_at: None, is_handed_out: false }
+        Self { scope, since: Instant::now(), lane, version, handed_out_in: None }
     }
 }
 
@@ -144,19 +142,18 @@ impl Queue {
     }
 
     fn put(&mut self, subject: &Subject, new: Item) -> bool {
-        let Item { scope, since, lane, version, stopped_at, .. } = new;
+        let Item { scope, since, lane, version, .. } = new;
         let is_new = !self.contains(subject);
         self.depths[subject.controller()] += usize::from(is_new);
         let empty = || Item { since, ..Item::new(Scope::VERDICT, lane, version) };
         let item = self.items.entry(subject.clone()).or_insert_with(empty);
-        (item.version, item.stopped_at) =
-            (version.max(item.version), stopped_at.or(item.stopped_at.take()));
+        item.version = version.max(item.version);
         match (&mut item.scope, scope) {
             (Scope::Consumers(consumers), more) if consumers.is_empty() => item.scope = more,
             (Scope::Consumers(consumers), Scope::Consumers(more)) => consumers.extend(more),
             (scope, _) => *scope = Scope::Everything,
         }
-        if is_new || lane < item.lane && !item.is_handed_out {
+        if is_new || lane < item.lane {
             item.lane = lane;
             self.lanes[lane as usize].push_back(subject.clone());
         }
@@ -176,9 +173,9 @@ impl Queue {
                 if let Some(item) = self
                     .items
                     .get_mut(&subject)
-                    .filter(|item| item.lane == lane && !item.is_handed_out)
+                    .filter(|item| item.lane == lane && item.handed_out_in.is_none())
                 {
-                    item.is_handed_out = true;
+                    item.handed_out_in = Some(lane);
                     self.handed_out[lane as usize] += 1;
                     return Some(subject);
                 }
@@ -190,7 +187,7 @@ impl Queue {
     /// Starts a reconcile. A retry finds nothing, unless the subject was queued again meanwhile.
     pub fn take(&mut self, subject: &Subject) -> Option<Item> {
         let item = self.items.remove(subject)?;
-        self.handed_out[item.lane as usize] -= usize::from(item.is_handed_out);
+        item.handed_out_in.into_iter().for_each(|lane| self.handed_out[lane as usize] -= 1);
         self.depths[subject.controller()] -= 1;
         Some(item)
     }

@@ -158,7 +158,7 @@ impl Controller {
 
     /// The policies that this node holds anything for.
     pub fn held_policies(&self) -> impl Iterator<Item = &Key> {
-        self.policies.reconciled.keys().chain(self.policies.failing()).unique()
+        self.policies.held().unique()
     }
 
     /// The policies and routes that were deleted last, and of which nothing is left here.

@@ -1,6 +1,6 @@
 //! Keeps the set of policies in conflict up to date, one consumer at a time.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use by_address::ByAddress;
@@ -18,8 +18,9 @@ type Handle = ByAddress<Arc<Contest>>;
 /// the same contest share it, so policies are never compared in pairs.
 #[derive(Default)]
 pub struct Conflicts {
-    by_consumer: HashMap<Key, Vec<Arc<Contest>>>,
-    consumers: HashMap<Arc<Contest>, BTreeSet<Key>>,
+    known: HashSet<Arc<Contest>>,
+    by_consumer: HashMap<Key, Vec<Handle>>,
+    consumers: Index<Handle, Key>,
     /// The contests in which each policy is a contender, and those in which it is in conflict.
     contended: Index<Key, Handle>,
     disputed: Index<Key, Handle>,
@@ -43,7 +44,7 @@ impl Conflicts {
 
     /// The consumers for which the policy is a contender.
     pub fn contested(&self, policy: &Key) -> impl Iterator<Item = &Key> {
-        self.contended.get(policy).flat_map(|contest| &self.consumers[&contest.0])
+        self.contended.get(policy).flat_map(|contest| self.consumers.get(contest))
     }
 
     /// Works out a consumer's contests again.
@@ -52,7 +53,7 @@ impl Conflicts {
         let new = ready.map(|ready| contests(cell, ready, now)).unwrap_or_default();
         let new = new.into_iter().map(|contest| self.enter(contest, consumer)).collect_vec();
         for old in self.by_consumer.remove(consumer).unwrap_or_default() {
-            if !new.iter().any(|new| Arc::ptr_eq(new, &old)) {
+            if !new.contains(&old) {
                 self.leave(&old, consumer);
             }
         }
@@ -72,33 +73,31 @@ impl Conflicts {
         changed.collect()
     }
 
-    fn enter(&mut self, contest: Contest, consumer: &Key) -> Arc<Contest> {
-        let known = self.consumers.get_key_value(&contest).map(|(shared, _)| shared.clone());
-        let shared = known.unwrap_or_else(|| {
-            let shared = Arc::new(contest);
-            self.index(Edit::Add, &shared);
-            shared
+    fn enter(&mut self, contest: Contest, consumer: &Key) -> Handle {
+        let contest = self.known.get(&contest).cloned().map(ByAddress).unwrap_or_else(|| {
+            let contest = ByAddress(Arc::new(contest));
+            self.known.insert(contest.0.clone());
+            self.index(Edit::Add, &contest);
+            contest
         });
-        self.consumers.entry(shared.clone()).or_default().insert(consumer.clone());
-        shared
+        self.consumers.edit(Edit::Add, &contest, consumer);
+        contest
     }
 
-    fn leave(&mut self, contest: &Arc<Contest>, consumer: &Key) {
-        let Some(consumers) = self.consumers.get_mut(contest) else { return };
-        consumers.remove(consumer);
-        if consumers.is_empty() {
-            self.consumers.remove(contest);
+    fn leave(&mut self, contest: &Handle, consumer: &Key) {
+        self.consumers.edit(Edit::Remove, contest, consumer);
+        if self.consumers.get(contest).next().is_none() {
+            self.known.remove(&contest.0);
             self.index(Edit::Remove, contest);
         }
     }
 
-    fn index(&mut self, edit: Edit, contest: &Arc<Contest>) {
-        let handle = ByAddress(contest.clone());
-        contest.contenders.iter().for_each(|policy| self.contended.edit(edit, policy, &handle));
+    fn index(&mut self, edit: Edit, contest: &Handle) {
+        contest.contenders.iter().for_each(|policy| self.contended.edit(edit, policy, contest));
         for policy in &contest.conflicting {
             let held = || self.disputed.get(policy).cloned().collect();
             self.earlier.entry(policy.clone()).or_insert_with(held);
-            self.disputed.edit(edit, policy, &handle);
+            self.disputed.edit(edit, policy, contest);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The claims that events may have changed, checked a step at a time.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
 use jiff::Timestamp;
@@ -24,7 +24,7 @@ pub struct Suspects {
     /// The policy whose turn it is, and the attachments left that it may select.
     opened: Option<Key>,
     candidates: Vec<Key>,
-    checked: HashSet<Key>,
+    checked: BTreeSet<Key>,
 }
 
 impl Suspects {

@@ -28,9 +28,9 @@ const MAX_HEAD: usize = 16 << 10;
 const MAX_BODY: usize = 4 << 20;
 /// For a request's head, from the last response on, and again for its body.
 const READ_DEADLINE: Duration = Duration::from_secs(30);
-/// For all the bodies on their way in or out. Small responses, such as the probes', do not count.
+/// For all the bodies on their way in or out. Small ones do not count, so nobody can starve them.
 const BODY_BUDGET: usize = 32 << 20;
-const SMALL_RESPONSE: usize = 64 << 10;
+const SMALL_BODY: usize = 64 << 10;
 
 type Refusal = (StatusCode, &'static str);
 
@@ -117,7 +117,8 @@ async fn receive(mut body: Incoming, budget: &Arc<Semaphore>) -> Result<Bytes, R
         if bytes.len() + data.len() > MAX_BODY {
             return Err((StatusCode::PAYLOAD_TOO_LARGE, "a body may hold 4 MiB\n"));
         }
-        permit.merge(reserve(budget, data.len())?);
+        let counted = (bytes.len() + data.len()).saturating_sub(SMALL_BODY);
+        permit.merge(reserve(budget, counted - permit.num_permits())?);
         bytes.extend_from_slice(&data);
     }
     Ok(Bytes::from_owner(Counted(bytes, permit)))
@@ -125,7 +126,7 @@ async fn receive(mut body: Incoming, budget: &Arc<Semaphore>) -> Result<Bytes, R
 
 async fn account_for(response: Response, budget: &Arc<Semaphore>) -> Result<Response, Refusal> {
     let size = response.size_hint().exact().unwrap_or_default() as usize;
-    if size <= SMALL_RESPONSE {
+    if size <= SMALL_BODY {
         return Ok(response);
     }
     let (permit, (head, body)) = (reserve(budget, size)?, response.into_parts());

@@ -145,8 +145,9 @@ fn the_watch_gets_a_410_and_its_first_relist_is_cut_short() {
     day.agent.wait_for_routes(4);
     relay.cut_after(0);
     day.agent.wait_for_routes(3);
+    let by_health = day.agent.metric(r#"serviceroute_requeues_total{cause="report"}"#);
     assert_eq!(
-        day.agent.metric("serviceroute_requeues_total"),
+        day.agent.metric("serviceroute_requeues_total") - by_health,
         1.0,
         "only the difference is requeued"
     );

@@ -22,6 +22,7 @@ fn restore(is_seen: bool) {
     let lab = Lab::start(BINARY);
     let (node, blue) = (lab.node("node-a"), lab.tenant("blue", 1, V6));
     let _resolver = lab.resolver(&node, "resolver", &[&blue]);
+    lab.api.apply(&pod("shop/kept", &[]));
     let backup = lab.control_plane.back_up();
     let write_much = |round: &str| {
         for number in 0..200 {

@@ -1,6 +1,7 @@
 //! The controller's side of ServiceRoutePolicies: what it holds of them, and what their events queue.
 
 mod bindings;
+mod passes;
 mod reconcile;
 mod routes;
 
@@ -30,6 +31,8 @@ const URGENT_FAN_OUT: usize = 8;
 #[derive(Default)]
 pub struct Policies {
     pub reconciled: HashMap<Key, Reconciled>,
+    /// The policies whose latest reconcile has yet to end in a verdict.
+    passes: HashMap<Key, passes::Pass>,
     /// The attachments that this node holds anything for.
     pub consumers: HashMap<Key, Consumer>,
     by_policy: Index<Key, Key>,
@@ -92,8 +95,9 @@ impl Policies {
         Some((next, self.slot(policy, next)?))
     }
 
-    pub fn failing(&self) -> impl Iterator<Item = &Key> {
-        self.failures.keys()
+    /// The policies that this node holds anything for, some twice.
+    pub fn held(&self) -> impl Iterator<Item = &Key> {
+        self.reconciled.keys().chain(self.passes.keys()).chain(self.failures.keys())
     }
 
     pub fn has_failures(&self, policy: &Key) -> bool {
@@ -143,7 +147,7 @@ impl Controller {
         let requeues = self.inputs.tracker.check_fresh(&mut self.step());
         self.requeue_policies(requeues, |_| Lane::Bulk, Instant::now());
         if self.inputs.tracker.is_behind() && !self.queue.contains(&Subject::Claims) {
-            self.queue.push_retry(&Subject::Claims);
+            self.queue.resume(&Subject::Claims, Item::new(Scope::VERDICT, Lane::Urgent, 0));
         }
         self.rebind_attachments();
 

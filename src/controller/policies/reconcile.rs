@@ -1,103 +1,33 @@
-//! Brings one policy's consumers in line with the plan.
+//! Brings one attachment's routes in line with the plan.
 
-use std::collections::BTreeSet;
-use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Instant;
 
-use tracing::info;
-
-use super::super::{Controller, Item, Lane, Scope, Subject};
-use super::{Consumer, Reconciled, Slot};
+use super::super::{Controller, Lane, Subject};
+use super::{Consumer, Slot};
 use crate::Key;
 use crate::dataplane::{NotInstalled, Via};
 use crate::index::Edit;
 use crate::plan::Reach;
 use crate::route::WorkloadId;
-use crate::step::Step;
 
 impl Controller {
-    /// Takes one step, and queues the rest. Returns whether a new or changed route went into the kernel.
-    pub(in super::super) fn update_policy(
+    /// For a policy that was queued at this version. Returns the same as `sync_consumer`.
+    pub(super) fn update_consumer(
         &mut self,
+        policy: &Key,
         key: &Key,
-        item: Item,
-        step: &mut Step,
+        version: u64,
+        lane: Lane,
     ) -> bool {
-        let Item { scope, lane, version, mut stopped_at, .. } = item;
-        let mut consumers = match scope {
-            Scope::Consumers(consumers) => consumers,
-            Scope::Everything => self.candidates_of(key),
-        };
-        let mut went_in = false;
-        while let Some(consumer) = self.next_concerned(key, &mut consumers, &mut stopped_at, step) {
-            let held = self.policies.consumers.get(&consumer);
-            // Another of its policies has planned it since this one was queued.
-            let (is_current, old) =
-                (held.is_some_and(|it| it.version >= version), held.map(|it| it.id));
-            went_in |= !is_current && self.sync_consumer(&consumer, lane);
-            self.news.consumers.extend(is_current.then(|| consumer.clone()));
-            let new = self.policies.consumers.get(&consumer).map(|held| held.id);
-            old.into_iter().chain(new).for_each(|id| drop(self.note_failure(key, id, &consumer)));
-        }
-
-        // The verdict says that this version has been applied, so it comes last.
-        if !consumers.is_empty() {
-            let mut rest = Item::new(Scope::Consumers(consumers), lane, version);
-            rest.stopped_at = stopped_at;
-            self.queue.resume(&Subject::Policy(key.clone()), rest);
-        } else if !self.inputs.tracker.is_undecided(key) {
-            self.record_verdict(key, lane);
-        }
+        let held = self.policies.consumers.get(key);
+        // Another of its policies has planned it since.
+        let (is_current, old) =
+            (held.is_some_and(|it| it.version >= version), held.map(|it| it.id));
+        let went_in = !is_current && self.sync_consumer(key, lane);
+        self.news.consumers.extend(is_current.then(|| key.clone()));
+        let new = self.policies.consumers.get(key).map(|held| held.id);
+        old.into_iter().chain(new).for_each(|id| drop(self.note_failure(policy, id, key)));
         went_in
-    }
-
-    /// The consumers that this node holds, or should hold, anything of the policy's for, and some
-    /// other attachments. It looks beyond this node only if one of the policy's producers is here.
-    pub(in super::super) fn candidates_of(&self, key: &Key) -> BTreeSet<Key> {
-        let (cell, node) = (self.cell(), self.node());
-        let planned = cell.policies().get(key).into_iter().flat_map(|policy| {
-            let serves_others = self.accepted(policy).is_some_and(|service| {
-                service.endpoint.crosses_nodes()
-                    && service.pool.belonging_on(node, cell.attachments()).next().is_some()
-            });
-            cell.candidates(policy, (!serves_others).then_some(node))
-        });
-        planned.chain(self.policies.by_policy.get(key)).cloned().collect()
-    }
-
-    /// Takes candidates in turn, until one concerns the policy on this node or the step ends.
-    pub(in super::super) fn next_concerned(
-        &self,
-        key: &Key,
-        candidates: &mut BTreeSet<Key>,
-        last: &mut Option<Key>,
-        step: &mut Step,
-    ) -> Option<Key> {
-        let (cell, node) = (self.cell(), self.node());
-        let policy = cell.policies().get(key);
-        let service = policy.and_then(|policy| self.accepted(policy));
-        let is_served = |consumer| {
-            service.as_ref().is_some_and(|it| {
-                it.is_served_from(node, consumer)
-                    || !self.has_started && self.former_producers(it, consumer).next().is_some()
-            })
-        };
-        let is_due = |consumer| {
-            policy.is_some_and(|it| cell.selects(it, consumer))
-                && (consumer.node == node || is_served(consumer))
-        };
-        while !candidates.is_empty() && step.take() {
-            let mut later =
-                candidates.range((last.as_ref().map_or(Unbounded, Excluded), Unbounded));
-            let next = last.insert(later.next().or(candidates.first())?.clone());
-            candidates.remove(next);
-            if self.policies.slot(key, next).is_some()
-                || cell.attachments().ready(next).is_some_and(is_due)
-            {
-                return Some(next.clone());
-            }
-        }
-        None
     }
 
     /// Returns whether a new or changed route went into the kernel.
@@ -142,10 +72,20 @@ impl Controller {
 
     /// Tries each of the policy's failed consumers again, and returns a failure that is left.
     pub(in super::super) fn retry_policy(&mut self, policy: &Key) -> Option<NotInstalled> {
-        let (mut failure, mut done) = (None, None);
+        if self.policies.passes.get(policy).is_some_and(|pass| pass.is_under_way()) {
+            return None;
+        }
+        let (mut failure, mut done, mut step) = (None, None, self.step());
         while let Some((id, key)) =
             self.policies.failures.first_after(policy, done.as_ref()).cloned()
         {
+            if !step.take() {
+                // A failure brings a retry of its own, after a pause.
+                if failure.is_none() {
+                    self.queue.push_retry(&Subject::Policy(policy.clone()));
+                }
+                break;
+            }
             self.sync_consumer(&key, Lane::Bulk);
             if self.policies.consumers.get(&key).is_none_or(|held| held.id != id) {
                 self.ledger.write(id, &[], &self.inputs);
@@ -192,26 +132,5 @@ impl Controller {
                 self.policies.by_via.edit(edit, &via, &(policy.clone(), key.clone()));
             }
         }
-    }
-
-    fn record_verdict(&mut self, key: &Key, lane: Lane) {
-        let old = self.policies.reconciled.remove(key);
-        let Some(policy) = self.cell().policies().get(key) else {
-            return self.note_presence(key, old.is_some(), false);
-        };
-        let verdict = self.inputs.tracker.decide(policy).0;
-        let new = Reconciled { uid: policy.uid.clone(), generation: policy.generation, verdict };
-        // A new policy that is accepted is not news, and a cell has thousands.
-        if old
-            .as_ref()
-            .map_or(!new.verdict.is_accepted(), |old| old.verdict.reason != new.verdict.reason)
-        {
-            info!(policy = %key, reason = %new.verdict.reason, detail = new.verdict.message, "verdict");
-        }
-        if old.as_ref() != Some(&new) {
-            self.news.note_status(key, lane);
-        }
-        self.note_presence(key, old.is_some(), true);
-        self.policies.reconciled.insert(key.clone(), new);
     }
 }

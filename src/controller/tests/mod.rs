@@ -224,6 +224,61 @@ fn an_edit_goes_ahead_of_a_producers_fan_out() {
     assert_eq!(rig.controller.hand_out(), Some(dns_of("t99")));
 }
 
+/// Blue with ten more consumers, at a pace that takes a step for each.
+fn crowd() -> (Tenant, Rig) {
+    let blue = Tenant::new("blue", 1);
+    let consumers = (0..10).map(|it| {
+        blue.web
+            .clone()
+            .set("/metadata/name", format!("w{it}"))
+            .set("/status/hostInterface", format!("w{it}"))
+    });
+    let mut rig =
+        Rig::with([blue.objects(), consumers.collect(), vec![resolver("a", NODE)]].concat());
+    rig.controller.pace = CRAWL;
+    rig.drain();
+    (blue, rig)
+}
+
+#[test]
+fn a_policy_counts_as_held_from_its_first_route_to_its_last() {
+    let (blue, mut rig) = crowd();
+    for (change, steps) in [
+        (Change::Delete(blue.policy.clone()), 99),
+        (Change::Put(blue.policy.clone()), 5),
+        (Change::Delete(blue.policy), 99),
+    ] {
+        rig.apply(&[change]);
+        for _ in 0..steps {
+            rig.step();
+            let is_reported_gone = rig.controller.held_policies().count() == 0
+                || rig.controller.revoked().count() == 1;
+            assert!(!is_reported_gone || rig.kernel.0.lock().routes.is_empty());
+        }
+    }
+    assert_eq!((rig.controller.held_policies().count(), rig.controller.revoked().count()), (0, 1));
+}
+
+#[test]
+fn an_edit_is_judged_once_it_is_applied_although_a_producer_never_stops_flapping() {
+    let (blue, mut rig) = crowd();
+    rig.apply(&[Change::Put(
+        blue.policy.set("/metadata/generation", 2).set("/spec/frontend/address", "fd53::2"),
+    )]);
+    let is_judged = |round: &usize| {
+        let flapper = resolver("b", "node-b");
+        rig.apply(&[if round.is_multiple_of(2) {
+            Change::Put(flapper)
+        } else {
+            Change::Delete(flapper)
+        }]);
+        rig.step();
+        rig.controller.judgement(&Key::new("blue", "dns")).unwrap().generation == 2
+    };
+    assert!((0..500).find(is_judged).is_some());
+    assert!(rig.kernel.0.lock().routes.keys().all(|it| it.target.address.to_string() == "fd53::2"));
+}
+
 #[test]
 fn the_audit_repairs_and_counts_a_route_that_the_kernel_lost() {
     let (_, mut rig) = blue();

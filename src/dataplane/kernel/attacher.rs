@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use aya::programs::TcAttachType;
 use aya::programs::links::{FdLink, LinkOrder, PinnedLink};
 use aya::programs::tc::{SchedClassifierLink, TcAttachOptions};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::maps::{Loaded, Program};
@@ -23,8 +23,7 @@ pub struct Attacher {
 struct Shared {
     programs: Mutex<Loaded>,
     progress: Mutex<Progress>,
-    /// Both ring when a job is done.
-    done: Condvar,
+    /// Rings when a job is done.
     news: Arc<Notify>,
 }
 
@@ -46,12 +45,15 @@ pub enum Attached {
 
 impl Attacher {
     pub fn start(programs: Loaded, news: Arc<Notify>) -> std::io::Result<Self> {
-        let (progress, done) = Default::default();
-        let shared = Arc::new(Shared { programs: Mutex::new(programs), progress, done, news });
+        let shared =
+            Arc::new(Shared { programs: Mutex::new(programs), progress: Mutex::default(), news });
         let ((jobs, queue), worker) = (mpsc::channel::<(Link, _, PathBuf)>(), shared.clone());
         std::thread::Builder::new().name("attacher".into()).spawn(move || {
             for (link, program, pin) in queue {
-                let result = attach(&mut worker.programs.lock(), program, &link, &pin);
+                let mut programs = worker.programs.lock();
+                let result = attach(&mut programs, program, &link, &pin);
+                // The agent's thread, if it waits, goes ahead of the next job.
+                MutexGuard::unlock_fair(programs);
                 worker.finish(link.index, result.is_ok());
             }
         })?;
@@ -88,12 +90,6 @@ impl Attacher {
         progress.pending.contains_key(&index) || progress.finished.contains(&(index, false))
     }
 
-    pub fn wait_for(&self, index: u32) {
-        self.shared
-            .done
-            .wait_while(&mut self.shared.progress.lock(), |it| it.pending.contains_key(&index));
-    }
-
     /// The ifindex of each job that has ended since the last call, and whether it succeeded.
     pub fn take_finished(&self) -> Vec<(u32, bool)> {
         std::mem::take(&mut self.shared.progress.lock().finished)
@@ -106,7 +102,6 @@ impl Shared {
         let left = progress.pending.remove(&index).filter(|&jobs| jobs > 1);
         progress.pending.extend(left.map(|jobs| (index, jobs - 1)));
         progress.finished.push((index, succeeded));
-        self.done.notify_all();
         self.news.notify_one();
     }
 }
@@ -132,6 +127,8 @@ fn attach(
         // The pin has outlived its interface, or someone detached the link.
         fs::remove_file(pin)?;
     }
+    // aya asks libc for the ifindex, which reports a want of file descriptors as a missing file.
+    drop(fs::File::open("/")?);
     let order = TcAttachOptions::TcxOrder(LinkOrder::first());
     let id = program.attach_with_options(&link.name, side, order)?;
     let attached = FdLink::try_from(program.take_link(id)?)?;

@@ -194,7 +194,7 @@ impl Bindings {
         let (link, interface) = self.interfaces.serve(&name, id, bound.is_producer)?;
         // None of its replies may pass unseen, so this is the one case that waits.
         if bound.is_member {
-            self.interfaces.attacher().wait_for(link.index);
+            self.interfaces.finish_hooking(&link)?;
         }
         let inside = match link.peer.filter(|_| bound.is_producer) {
             Some(peer) => {
@@ -269,9 +269,10 @@ impl Bindings {
             (Some(link), _) => link,
             (None, Some(link)) => link.clone(),
             (None, None) => {
-                // A recreated sandbox's veth is newer than the one that was lost.
+                // A recreated sandbox's veth is newer than one that was lost.
+                let oldest = bound.veth + u32::from(!was_bound);
                 let is_free =
-                    |link: &&Link| link.index > bound.veth && !self.pods.contains_key(&link.index);
+                    |link: &&Link| link.index >= oldest && !self.pods.contains_key(&link.index);
                 self.veths
                     .leading_to(&bound.binding.addresses, self.interfaces.links().filter(is_free))?
             }

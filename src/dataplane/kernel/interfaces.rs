@@ -88,6 +88,13 @@ impl Interfaces {
         [hooked, failed]
     }
 
+    /// Does at once what is still to be done for a producer's link.
+    pub fn finish_hooking(&mut self, link: &Link) -> Result<(), NotInstalled> {
+        let programs = [Program::FromWorkload, Program::TowardWorkload].into_iter();
+        let is_pending = self.hooks.attacher.is_pending(link.index);
+        programs.filter(|_| is_pending).try_for_each(|it| self.hooks.attach(link, it).map(drop))
+    }
+
     /// A workload's routes can be written meanwhile.
     fn attach(&mut self, link: &Link, program: Program) -> Result<(), NotInstalled> {
         let is_workloads = matches!(program, Program::FromWorkload | Program::TowardWorkload);

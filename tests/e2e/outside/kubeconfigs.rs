@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{fs, thread};
 
 use lab::objects::Object;
-use lab::{Lab, Relay};
+use lab::{Lab, Process, Relay, eventually};
 use serde_json::json;
 
 use super::{kubectl, outcome};
@@ -74,6 +74,10 @@ fn every_set_up_that_kubectl_connects_in_works(lab: &Lab) {
     let plugin = json!({"apiVersion": credential["apiVersion"], "command": "/bin/echo", "args": [credential.to_string()], "interactiveMode": "Never"});
     let unverified =
         json!({"server": format!("https://{server}"), "insecure-skip-tls-verify": true});
+    let forwarder = Process::spawn(kubectl(lab).args(["proxy", "--port=0"]), lab.path("proxy.log"));
+    let forwarded = eventually(|| {
+        forwarder.log().split_once("serve on ").map(|it| it.1.trim().to_owned()).ok_or(())
+    });
     let cases = [
         (file.clone(), vec![]),
         (String::new(), vec![("HOME", home.display().to_string())]),
@@ -93,7 +97,10 @@ fn every_set_up_that_kubectl_connects_in_works(lab: &Lab) {
             )),
             vec![],
         ),
-        (cluster("server", server.to_string()), vec![]),
+        (
+            with("/clusters/0/cluster", json!({"server": forwarded})),
+            vec![("HTTPS_PROXY", url.clone())],
+        ),
         (cluster("server", format!("https://{server}/")), vec![]),
         (with("/clusters/0/cluster", unverified), vec![]),
         (user(json!({"tokenFile": save("admin\n")})), vec![]),

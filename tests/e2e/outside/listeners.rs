@@ -52,6 +52,7 @@ fn unfinished_requests_cost_bounded_memory_and_time_and_probes_still_answer(lab:
         crowd(&agent.public, &agent.process, 700, &head(15_000)),
         crowd(&server.http, &server.process, 140, body.as_bytes()),
     ];
+    assert_eq!(Http::new(&server.http.address).post("/v1/resolve", "{}").0, 200);
     for mut stream in waiting.into_iter().flatten() {
         let error = stream.read_to_end(&mut Vec::new()).err().map(|it| it.kind());
         assert_ne!(error, Some(std::io::ErrorKind::WouldBlock), "a connection is held for ever");
