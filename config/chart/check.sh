@@ -138,9 +138,8 @@ refused 'set the value workloads' 'extraEnv[0].name=SERVICEROUTE_WORKLOADS'
 refused 'sets SERVICEROUTE_PIN_DIR itself' 'extraEnv[0].name=SERVICEROUTE_PIN_DIR'
 
 pod_crds='.*\.serviceroute\.dev'
-attachment_crds='.*\.galactic\.datumapis\.com'
 same "crds config config/operator" "$pod_crds" --no-hooks --set 'workloads={attachments}'
-same "crds config/pods config/operator" "$attachment_crds" --no-hooks
+same "config/pod-crd config/pods config/operator" none --no-hooks
 same "config/pods config/operator config/lookup" none --no-hooks --set crds.pods=false,lookup.enabled=true
 same "config/pods config/operator config/monitoring" none --no-hooks --set "crds.pods=false,$monitoring"
 same "config/galactic config/operator" none --no-hooks --values config/galactic/values.yaml
