@@ -91,7 +91,8 @@ pub fn run(report: &mut Report) {
     };
     let count = report.scaled(100);
     let ours = {
-        let _agent = lab.pod_agent(&nodes[0]).as_shipped().start();
+        let agent = lab.pod_agent(&nodes[0]).as_shipped().start();
+        site::let_writes_settle(&agent, "condition");
         swaps(&pods[0], V4.frontend(), count)
     };
     let theirs = [1, 2].map(|at| {

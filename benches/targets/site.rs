@@ -41,6 +41,12 @@ pub fn apply_all(lab: &Lab, objects: impl Iterator<Item = Object>) -> Vec<Object
     })
 }
 
+/// Waits until a new agent has written the status that it found missing.
+pub fn let_writes_settle(agent: &Agent, kind: &str) {
+    let writes = || agent.metric(&format!(r#"serviceroute_status_writes_total{{kind="{kind}"}}"#));
+    while (writes(), sleep(Duration::from_secs(3))).0 + 3.0 < writes() {}
+}
+
 /// Interfaces with nothing behind them.
 pub fn add_interfaces(node: &Node, names: impl Iterator<Item = String>) {
     node.netns.ip(&names.map(|name| format!("link add {name} type veth peer p{name}")).join("\n"));
@@ -98,8 +104,7 @@ impl Site {
         });
         let agent =
             self.lab.agent(&self.node).as_shipped().flag(&format!("--requeue={mode}")).start();
-        let writes = || agent.metric(r#"serviceroute_status_writes_total{kind="acknowledgment"}"#);
-        while (writes(), sleep(Duration::from_secs(3))).0 + 3.0 < writes() {}
+        let_writes_settle(&agent, "acknowledgment");
         agent
     }
 

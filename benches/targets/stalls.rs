@@ -66,8 +66,7 @@ pub fn run(report: &mut Report) {
     let [wide, narrow] = [("s", 2), ("n", 3)].map(|(role, number)| {
         endpoint(&format!("huge/{role}"), V6.service(number)).selecting("role", role)
     });
-    let [wide, narrow] =
-        [wide.set("/spec/distribution", "Spread"), narrow].map(|it| lab.api.apply(&it));
+    let [wide, narrow] = [wide.spread(8080), narrow].map(|it| lab.api.apply(&it));
 
     let toggle = |object: &Object, round: usize| match round % 2 {
         0 => lab.api.delete(object),

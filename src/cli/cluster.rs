@@ -1,9 +1,9 @@
 //! Finds the cluster as kubectl does, where kube's own rules differ.
 
-use std::env;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::Context;
 use http::Uri;
@@ -62,6 +62,19 @@ impl Cluster {
         }
         let options = KubeConfigOptions { context: Some(context), ..KubeConfigOptions::default() };
         let mut config = Config::from_custom_kubeconfig(merged, &options).await?;
+
+        // kube would send a token file's last newline too. Such a file is then read only once.
+        let user = &mut config.auth_info;
+        if let Some(text) = user
+            .token_file
+            .as_ref()
+            .map(fs::read_to_string)
+            .transpose()
+            .context("the token file")?
+            && text.trim() != text
+        {
+            (user.token, user.token_file) = (Some(text.trim().into()), None);
+        }
 
         // NO_PROXY and the rest apply only to a proxy from the environment.
         let inherited =

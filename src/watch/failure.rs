@@ -43,7 +43,7 @@ impl Failure {
                 | Self::Forbidden(_)
                 | Self::Expired(_)
                 | Self::Refused { code: 504, .. }
-        ) || matches!(self, Self::Refused { message, .. } if message.contains("Too large resource version"))
+        )
     }
 }
 

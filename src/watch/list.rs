@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use kube::api::{ApiResource, DynamicObject, GetParams, ListParams, VersionMatch};
+use kube::api::{ApiResource, DynamicObject, GetParams, ListParams};
 use kube::core::Request;
 use kube::{Client, Resource};
 use serde::Deserialize;
@@ -122,9 +122,16 @@ impl Collection {
     /// Fails if the server has never reached this version. It would accept a watch from it all the
     /// same, and stay silent.
     pub(super) async fn confirm(&self, client: &Client, version: &str) -> Result<(), Failure> {
-        let params = ListParams { field_selector: self.fields.clone(), ..ListParams::default() };
-        let params = params.limit(1).at(version).matching(VersionMatch::NotOlderThan);
-        fetch(client, self.requests().list(&params)?).await.map(drop)
+        // Any one object will do, unless the account may see only some of a namespace's.
+        let field_selector = self.fields.clone().filter(|_| self.namespace.is_some());
+        let params = ListParams { field_selector, ..ListParams::default().limit(1) };
+        let page = fetch(client, self.requests().list(&params)?).await?;
+        match [Head::of(&page)?.resource_version(), version].map(str::parse::<u64>) {
+            [Ok(latest), Ok(ours)] if latest < ours => {
+                Err(Failure::Expired("the server's versions went back; was etcd restored?".into()))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Shows each object's JSON to `visit`, and returns the version to watch from.

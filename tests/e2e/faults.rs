@@ -120,7 +120,10 @@ fn the_watch_gets_a_410_and_its_first_relist_is_cut_short() {
     let lab = Lab::start(BINARY);
     // The cut comes after whole pages have been read.
     let elsewhere = objects::endpoint("aaa/none", V6.service(9));
-    lab.api.apply_all((0..520).map(|number| policy(&format!("filler-{number}"), &elsewhere)));
+    lab.api
+        .apply_all((0..520).map(|number| {
+            policy(&format!("filler-{number}"), &elsewhere).selecting("dns", "none")
+        }));
     let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(200_000).collect();
     lab.api.apply_all((0..8).map(|n| {
         policy(&format!("large-{n}"), &elsewhere).set("/metadata/annotations/noise", &noise)

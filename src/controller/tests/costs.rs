@@ -192,14 +192,12 @@ fn search(pace: Pace, check: impl Fn(Dimension, &Object, bool, [[usize; 2]; 2]) 
             loud.into_iter().map(|it| (it, false)).chain(quiet().into_iter().map(|it| (it, true)));
         for (object, is_quiet) in events {
             // A hash table that happens to grow hashes every key again, but not three times in a row.
-            let tries = std::iter::repeat_with(|| [small.cost(&object), large.cost(&object)]).take(3);
+            let tries =
+                std::iter::repeat_with(|| [small.cost(&object), large.cost(&object)]).take(3);
             let holds = |costs: &_| check(dimension, &object, is_quiet, *costs);
             let costs = tries.find_or_last(holds).unwrap();
             let event = format!("{} {}", object.kind(), object.key());
-            assert!(
-                holds(&costs),
-                "{event} costs {costs:?} as {dimension:?} grow in {shape:?}"
-            );
+            assert!(holds(&costs), "{event} costs {costs:?} as {dimension:?} grow in {shape:?}");
         }
     });
 }
