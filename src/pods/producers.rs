@@ -68,7 +68,7 @@ impl Cell {
     /// Best first.
     pub fn members(&self, backends: &Backends, node: NodeId) -> Vec<Member> {
         let member = |entry: &Entry, port| {
-            let (state, is_local) = (self.state_of(entry), entry.node == node);
+            let (state, is_local) = (self.state_of(entry), node == { entry.node });
             let belongs = state <= ProducerState::NotReady
                 && entry.address.is_ipv4() == backends.is_ipv4
                 && (is_local || backends.locality != Locality::SameNode);
@@ -111,7 +111,7 @@ impl Cell {
     pub fn ready_on(&self, service: &Key, node: NodeId) -> impl Iterator<Item = WorkloadId> {
         let entries = self.slices(service).flat_map(|slice| slice.entries());
         entries
-            .filter(move |it| it.node == node && self.state_of(it) == ProducerState::Ready)
+            .filter(move |it| node == { it.node } && self.state_of(it) == ProducerState::Ready)
             .map(|it| it.workload)
     }
 
@@ -124,11 +124,11 @@ impl Cell {
     /// Whether one of the Service's entries is on this node, at one of these addresses.
     pub fn has_entry_at(&self, service: &Key, node: NodeId, addresses: &[IpAddr]) -> bool {
         let mut entries = self.slices(service).flat_map(|slice| slice.entries());
-        entries.any(|entry| entry.node == node && addresses.contains(&entry.address))
+        entries.any(|entry| node == { entry.node } && addresses.contains(&entry.address))
     }
 
     pub fn producer_name(&self, service: &Key, producer: WorkloadId) -> Option<Key> {
-        let has_it = |entry: &Entry| entry.workload == producer;
+        let has_it = |entry: &Entry| producer == { entry.workload };
         let slice = self.slices(service).find(|slice| slice.entries().iter().any(has_it))?;
         slice
             .named_entries()

@@ -21,6 +21,7 @@ pub struct Slice {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(C, packed)]
 pub struct Entry {
     pub workload: WorkloadId,
     pub node: NodeId,

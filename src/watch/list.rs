@@ -15,6 +15,8 @@ use crate::key::{Key, fingerprint};
 
 /// Seven kinds are listed at once, and their pages are most of the agent's peak memory.
 const PAGE_SIZE: u32 = 200;
+/// Their objects are several times the usual size.
+const LARGE_KINDS: [&str; 2] = ["EndpointSlice", "Node"];
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The objects of one kind, across the cluster unless narrowed.
@@ -140,9 +142,10 @@ impl Collection {
         client: &Client,
         mut visit: impl FnMut(Head<'_>, &str),
     ) -> Result<String, Failure> {
+        let page_size = if LARGE_KINDS.contains(&self.kind()) { PAGE_SIZE / 5 } else { PAGE_SIZE };
         let mut params = ListParams {
             field_selector: self.fields.clone(),
-            ..ListParams::default().limit(self.sample.unwrap_or(PAGE_SIZE))
+            ..ListParams::default().limit(self.sample.unwrap_or(page_size))
         };
         loop {
             let text = match fetch(client, self.requests().list(&params)?).await {
