@@ -14,3 +14,10 @@ jobs:
       # The runner has conda, with which the tests fetch a control plane that includes a kubelet.
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
       - run: sudo --preserve-env env "PATH=$PATH:/usr/sbin" "HOME=$HOME" .ci/run
+  installed:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: .ci/installed

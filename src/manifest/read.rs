@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use itertools::Itertools;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -89,7 +90,9 @@ fn yaml(text: String) -> Result<Vec<Json>, String> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    serde_saphyr::from_str_multiple_with_options(&text, options).map_err(|error| error.to_string())
+    // Each level that passes an error on adds its own position after the true one.
+    serde_saphyr::from_str_multiple_with_options(&text, options)
+        .map_err(|error| error.to_string().split(" at line ").take(2).join(" at line "))
 }
 
 #[derive(Clone, Default, Deserialize)]

@@ -94,7 +94,7 @@ fn a_large_datagram_reaches_a_remote_producer_with_a_small_link(lab: &Lab) {
         workload: machine.workload,
     });
     let web = [site.consumer(1, "web")];
-    site.start(&[]);
+    site.start(&["--audit-interval=10s"]);
     for (web, family) in dialling(&web) {
         let (socket, mut question) =
             (web.udp(0, family.frontend()), lab::dns::question(lab::dns::WHOAMI));
