@@ -9,6 +9,7 @@
 #define MAX_MEMBERS 131072u
 #define MAX_NODES 16384u
 #define MAX_FRAGMENTS 8192u
+#define SLOTS_PER_BLOCK 8u
 #define RANKS 4u
 #define TUNNEL_KEYS 4u
 /* How long an open TCP connection may be silent before its port may go to someone else. */
@@ -272,6 +273,12 @@ struct slot {
     struct tuple served;
 };
 _Static_assert(sizeof(struct slot) == 56, "differs from Rust");
+
+/* Slots share a map entry, because each entry that a map could hold costs memory from the start. */
+struct block {
+    struct slot slots[SLOTS_PER_BLOCK];
+};
+_Static_assert(sizeof(struct block) == 448, "differs from Rust");
 
 struct ring {
     __u32 size;

@@ -48,7 +48,7 @@ MAP(devices, DEVMAP_HASH, __u32, __u32, MAX_INTERFACES, 0);
  */
 SPARSE_MAP(flows, struct tuple, struct flow, 1);
 SPARSE_MAP(choices, struct tuple, struct tuple, 1);
-SPARSE_MAP(slots, __u32, struct slot, 1);
+SPARSE_MAP(blocks, __u32, struct block, 1);
 SPARSE_MAP(accounts, __u32, __u64, MAX_INTERFACES);
 MAP(ring, ARRAY, __u32, struct ring, 1, 0);
 /* When each limit on a rate will have caught up. Forgetting one allows one more burst. */

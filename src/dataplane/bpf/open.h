@@ -21,7 +21,7 @@ __noinline int insert_flow(void) {
     struct flow *flow = &trip->flow;
     struct ring *totals = only_entry(&ring);
     __u32 index = make_room();
-    struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+    struct slot *slot = slot_at(index);
     if (!slot || !totals)
         return false;
     bool is_in = !bpf_map_update_elem(&flows, &flow->served, flow, BPF_NOEXIST);

@@ -15,8 +15,14 @@
 #define NO_SLOT 0xffffffff
 #define ANY_FLOW 0x7fffffff
 
+static __always_inline struct slot *slot_at(__u32 index) {
+    __u32 number = index / SLOTS_PER_BLOCK;
+    struct block *block = bpf_map_lookup_elem(&blocks, &number);
+    return block ? &block->slots[index % SLOTS_PER_BLOCK] : NULL;
+}
+
 static __always_inline struct slot *lock_slot(__u32 index) {
-    struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+    struct slot *slot = slot_at(index);
     return slot && !__sync_val_compare_and_swap(&slot->is_locked, 0, 1) ? slot : NULL;
 }
 
@@ -58,7 +64,7 @@ __noinline int claim_slot(__u32 index, bool is_forced) {
  * then those of the heaviest consumer above `share`, and of its flows the connections last. */
 __noinline int displaceability(__u32 index, __u32 share, bool only_own) {
     RESUME_TRIP(0);
-    struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+    struct slot *slot = slot_at(index);
     if (!slot || slot->is_locked)
         return 0;
     struct flow *flow = bpf_map_lookup_elem(&flows, &slot->served);
@@ -95,12 +101,18 @@ static __always_inline __u32 displace(__u32 size, __u32 share, bool only_own) {
     return NO_SLOT;
 }
 
-static __always_inline __u32 grow(struct ring *totals, __u32 limit) {
-    if (totals->size >= limit)
+/* A block starts with its slots locked, each for whichever CPU will be given its index. */
+__noinline int grow(__u32 limit) {
+    RESUME_TRIP(NO_SLOT);
+    struct ring *totals = only_entry(&ring);
+    if (!totals || totals->size >= limit)
         return NO_SLOT;
-    __u32 index = __sync_fetch_and_add(&totals->size, 1);
-    struct slot slot = {.is_locked = 1};
-    return bpf_map_update_elem(&slots, &index, &slot, BPF_NOEXIST) ? NO_SLOT : index;
+    __u32 index = __sync_fetch_and_add(&totals->size, 1), number = index / SLOTS_PER_BLOCK;
+    if (!slot_at(index)) {
+        __builtin_memset(trip->scratch, 1, sizeof(struct block));
+        bpf_map_update_elem(&blocks, &number, trip->scratch, BPF_NOEXIST);
+    }
+    return index < limit ? index : NO_SLOT;
 }
 
 /* Returns an empty, locked slot for trip->flow. The last eighth of the table is for consumers
@@ -122,10 +134,10 @@ __noinline int make_room(void) {
     }
     __u32 full = limits->max_flows - limits->max_flows / 8;
     if (size < full)
-        return grow(totals, limits->max_flows);
+        return grow(limits->max_flows);
     __u32 share = full / (totals->accounts + !own ?: 1);
     __u32 index = displace(size, share, false);
-    return index == NO_SLOT && own <= share ? grow(totals, limits->max_flows) : index;
+    return index == NO_SLOT && own <= share ? grow(limits->max_flows) : index;
 }
 
 /* Frees the memory of the next flow on the ring, if it is over. */
@@ -134,7 +146,7 @@ static __always_inline void sweep_next(__u64 now) {
     if (!totals || !totals->size)
         return;
     __u32 index = totals->swept = (totals->swept + 1) % totals->size;
-    struct slot *slot = bpf_map_lookup_elem(&slots, &index);
+    struct slot *slot = slot_at(index);
     struct flow *flow = slot ? bpf_map_lookup_elem(&flows, &slot->served) : NULL;
     __u64 last_seen = flow ? *(volatile __u64 *)&flow->last_seen : 0;
     if (flow && is_over(flow, now))

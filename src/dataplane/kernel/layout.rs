@@ -55,6 +55,7 @@ layout! {
     const MAX_MEMBERS: u32 = 131_072;
     const MAX_NODES: u32 = 16_384;
     const MAX_FRAGMENTS: u32 = 8_192;
+    const SLOTS_PER_BLOCK: usize = 8;
     const RANKS: usize = crate::route::RANKS;
     const TUNNEL_KEYS: usize = 4;
     /// How long an open TCP connection may be silent before its port may go to someone else.
@@ -303,6 +304,11 @@ layout! {
     struct Slot {
         is_locked: u64,
         served: Tuple,
+    }
+
+    /// Slots share a map entry, because each entry that a map could hold costs memory from the start.
+    struct Block {
+        slots: [Slot; SLOTS_PER_BLOCK],
     }
 
     struct Ring {

@@ -9,7 +9,9 @@ use aya::maps::{MapData, MapInfo};
 use tracing::{info, warn};
 
 use super::Options;
-use super::layout::{Counters, FormerFlow, Guard, Interface, Route, RouteKey, Tuple};
+use super::layout::{
+    Counters, FormerFlow, Guard, Interface, Route, RouteKey, SLOTS_PER_BLOCK, Tuple,
+};
 use super::maps::{Loaded, Table};
 use super::pins::Pins;
 use super::switches::Switches;
@@ -66,7 +68,7 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Opened> {
         ("guards", max_guards(routes)),
         ("flows", flows),
         ("choices", flows),
-        ("slots", flows),
+        ("blocks", flows.div_ceil(SLOTS_PER_BLOCK as u32)),
     ];
     let small_routes = outgrown::<RouteKey, Route>(&maps, sizes[0])?;
     let small_counters = outgrown::<u64, Counters>(&maps, sizes[1])?;
