@@ -24,7 +24,7 @@ impl From<BTreeMap<Name, Name>> for Labels {
 }
 
 /// Keeps one copy of the first so many keys.
-fn shared(key: Name) -> Name {
+pub fn shared(key: Name) -> Name {
     const CAPACITY: usize = 1024;
     thread_local!(static KEYS: RefCell<HashSet<Name>> = RefCell::default());
     KEYS.with_borrow_mut(|keys| {

@@ -19,7 +19,7 @@ use crate::api::Name;
 
 /// A valid selector in a normal form, so that equal selectors compare equal however written.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Selector(Vec<Requirement>);
+pub struct Selector(Box<[Requirement]>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Requirement {
@@ -29,8 +29,8 @@ pub struct Requirement {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Test {
-    In(Vec<Name>),
-    NotIn(Vec<Name>),
+    In(Box<[Name]>),
+    NotIn(Box<[Name]>),
     Exists,
     DoesNotExist,
 }
@@ -97,7 +97,7 @@ impl Selector {
 impl Requirement {
     fn parse(requirement: LabelSelectorRequirement) -> Result<Self, SelectorError> {
         let LabelSelectorRequirement { key, operator, values } = requirement;
-        let values: Vec<Name> =
+        let values: Box<[Name]> =
             values.into_iter().flatten().map(Name::from).sorted().dedup().collect();
         if !is_label_key(&key) {
             return Err(SelectorError::Key(key));
@@ -116,7 +116,7 @@ impl Requirement {
             }
             _ => return Err(SelectorError::Operator(operator)),
         };
-        Ok(Self { key: key.into(), test })
+        Ok(Self { key: labels::shared(key.into()), test })
     }
 
     fn is_met(&self, labels: &Labels) -> bool {

@@ -16,7 +16,8 @@ use crate::route::{Grant, Route, RouteId};
 pub struct Routes {
     table: Table<RouteKey, layout::Route>,
     counters: Table<u64, Counters>,
-    written: HashMap<RouteId, Written>,
+    /// Boxed, because a hash table doubles to grow and holds both copies meanwhile.
+    written: HashMap<RouteId, Box<Written>>,
     keys: HashSet<RouteKey>,
     /// Until the first sweep, also those that an earlier agent admitted.
     grants: HashSet<Grant>,
@@ -84,7 +85,8 @@ impl Routes {
         if let Err(error) = self.retire(old_entry, entries.route) {
             (entries.route, result) = (old_entry, Err(error));
         }
-        let written = Written { entries, valid_until, intact: result.is_ok() };
+        entries.guards.shrink_to_fit();
+        let written = Box::new(Written { entries, valid_until, intact: result.is_ok() });
         guards.release(&self.written.insert(*id, written).unwrap_or_default().entries.guards);
         result
     }

@@ -8,7 +8,7 @@ use crate::index::{Edit, Index};
 
 pub struct Owners<A> {
     by_address: Index<A, Key>,
-    by_owner: HashMap<Key, Vec<A>>,
+    by_owner: HashMap<Key, Box<[A]>>,
 }
 
 impl<A> Default for Owners<A> {
@@ -24,9 +24,9 @@ impl<A: Hash + Eq + Clone> Owners<A> {
         earlier.iter().for_each(|address| self.by_address.edit(Edit::Remove, address, owner));
         addresses.iter().for_each(|address| self.by_address.edit(Edit::Add, address, owner));
         if !addresses.is_empty() {
-            self.by_owner.insert(owner.clone(), addresses);
+            self.by_owner.insert(owner.clone(), addresses.into());
         }
-        earlier
+        earlier.into()
     }
 
     pub fn first(&self, address: &A) -> Option<&Key> {

@@ -1,13 +1,16 @@
 //! Pods by name and by address, with the recently deleted ones.
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashSet, VecDeque};
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use by_address::ByAddress;
 use internment::ArcIntern;
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use crate::Key;
@@ -23,9 +26,9 @@ pub struct Pod {
     pub template: ArcIntern<Template>,
     pub node: Option<ArcIntern<Name>>,
     /// None for a pod on the host's network: those are the node's.
-    pub addresses: Box<[IpAddr]>,
+    pub addresses: SmallVec<[IpAddr; 1]>,
     /// When it got them, in seconds since 1970.
-    pub addressed: i64,
+    pub addressed: u32,
     pub is_terminating: bool,
     pub has_terminated: bool,
     /// Once it is deleted, when its grace ends.
@@ -44,11 +47,34 @@ pub struct Template {
 #[derive(Default)]
 pub struct Pods {
     grace: Duration,
-    by_name: HashMap<Key, Arc<Pod>>,
+    by_name: HashSet<ByName>,
     by_address: Index<IpAddr, ByAddress<Arc<Pod>>>,
     /// Oldest first.
     deleted: VecDeque<Arc<Pod>>,
 }
+
+/// A set of these is a third of the size of a map, which would hold each pod's key again.
+struct ByName(Arc<Pod>);
+
+impl Borrow<Key> for ByName {
+    fn borrow(&self) -> &Key {
+        &self.0.key
+    }
+}
+
+impl Hash for ByName {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.key.hash(hasher);
+    }
+}
+
+impl PartialEq for ByName {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.key == other.0.key
+    }
+}
+
+impl Eq for ByName {}
 
 impl Pod {
     fn is_deleted(&self) -> bool {
@@ -66,7 +92,7 @@ impl Pods {
     }
 
     pub fn set(&mut self, key: &Key, new: Option<Arc<Pod>>, now: Instant) {
-        if let Some(old) = self.by_name.get(key).filter(|old| !old.is_deleted()).cloned() {
+        if let Some(old) = self.latest(key).filter(|old| !old.is_deleted()).cloned() {
             // A namesake with another UID means that the old one was deleted unseen.
             if new.as_ref().is_some_and(|new| new.uid == old.uid) {
                 self.forget(&old);
@@ -77,7 +103,7 @@ impl Pods {
         }
         if let Some(new) = new {
             self.index(Edit::Add, &new);
-            self.by_name.insert(new.key.clone(), new);
+            self.by_name.replace(ByName(new));
         }
         while let Some(expired) = self.deleted.pop_front_if(|pod| !pod.counts(now)) {
             self.forget(&expired);
@@ -85,7 +111,7 @@ impl Pods {
     }
 
     pub fn named(&self, key: &Key, now: Instant) -> Option<&Pod> {
-        self.by_name.get(key).map(Arc::as_ref).filter(|pod| pod.counts(now))
+        self.latest(key).map(Arc::as_ref).filter(|pod| pod.counts(now))
     }
 
     pub fn at(&self, address: IpAddr, now: Instant) -> Option<&Pod> {
@@ -98,6 +124,10 @@ impl Pods {
         holder.map(Arc::as_ref)
     }
 
+    fn latest(&self, key: &Key) -> Option<&Arc<Pod>> {
+        self.by_name.get(key).map(|it| &it.0)
+    }
+
     fn index(&mut self, edit: Edit, pod: &Arc<Pod>) {
         for address in &pod.addresses {
             self.by_address.edit(edit, address, &ByAddress(pod.clone()));
@@ -107,7 +137,7 @@ impl Pods {
     /// Removes this very version, and never a later holder of its name or address.
     fn forget(&mut self, pod: &Arc<Pod>) {
         self.index(Edit::Remove, pod);
-        if self.by_name.get(&pod.key).is_some_and(|other| Arc::ptr_eq(other, pod)) {
+        if self.latest(&pod.key).is_some_and(|other| Arc::ptr_eq(other, pod)) {
             self.by_name.remove(&pod.key);
         }
     }

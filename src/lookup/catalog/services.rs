@@ -17,7 +17,7 @@ use crate::selector::{Selector, SelectorIndex};
 
 pub struct Service {
     pub key: Key,
-    pub addresses: Vec<IpAddr>,
+    pub addresses: Box<[IpAddr]>,
     /// An empty selector selects nothing here.
     pub selector: Option<Selector>,
     pub fields: Fields,
@@ -65,7 +65,7 @@ pub struct Services {
 
 impl Services {
     pub fn set(&mut self, key: &Key, new: Option<Arc<Service>>) {
-        self.addresses.set(key, new.iter().flat_map(|it| it.addresses.clone()).collect());
+        self.addresses.set(key, new.iter().flat_map(|it| &it.addresses).copied().collect());
         if let Some(old) = self.all.remove(key) {
             self.index(Edit::Remove, &old);
         }

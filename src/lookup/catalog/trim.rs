@@ -124,7 +124,7 @@ impl Trimmer {
             addressed: status
                 .addressed()
                 .or(metadata.creation_timestamp)
-                .map_or(0, |it| it.0.as_second()),
+                .map_or(0, |it| it.0.as_second().clamp(0, u32::MAX.into()) as u32),
             is_terminating: metadata.is_deleting(),
             has_terminated: status.has_finished(),
             template: ArcIntern::new(Template {
