@@ -20,8 +20,10 @@ const OWN_BUDGET: usize = 512;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Backends {
     pub service: Key,
-    /// The name of the Service's port.
+    /// The name of the Service's port, by which its slices know it.
     pub port: Name,
+    /// That port's number, by which open flows know it: adding a port can force a new name on it.
+    pub number: u16,
     pub protocol: Protocol,
     is_ipv4: bool,
     pub locality: Locality,
@@ -42,6 +44,7 @@ impl Backends {
         Self {
             service: service.clone(),
             port: port.name.clone(),
+            number: port.number,
             protocol: port.protocol,
             is_ipv4: dialled.is_ipv4(),
             locality: route.locality,

@@ -189,9 +189,11 @@ fn grant(id: RouteId, pod: &LocalPod, claim: &Claim<'_>, backends: &Backends) ->
     });
     let access = Access {
         consumer_uid: pod.uid.clone(),
-        service: Service::Member(hash(
-            &[service.namespace(), service.name(), &backends.port].map(str::as_bytes),
-        )),
+        service: Service::Member(hash(&[
+            service.namespace().as_bytes(),
+            service.name().as_bytes(),
+            &backends.number.to_be_bytes(),
+        ])),
         pick: Pick::Among { set: set.id(), for_each_datagram: false },
         pool: set.id(),
         valid_until: claim.route.valid_until,

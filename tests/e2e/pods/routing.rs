@@ -5,7 +5,7 @@ use std::io::ErrorKind::ConnectionRefused;
 
 use lab::objects::Object;
 use lab::pods::{route, service, slices};
-use lab::{Family::V4, Lab, Pod, assets, run, until, until_eq};
+use lab::{Family::V4, Lab, PATIENCE, Pod, assets, dns, run, until, until_eq};
 use serde_json::json;
 
 use crate::harness::scenarios;
@@ -16,6 +16,7 @@ scenarios! {
     [Root] =>
         locality_and_state_decide_who_gets_new_flows,
         a_crashed_producer_gets_no_query,
+        a_connection_outlives_the_name_of_its_port,
         one_address_leads_each_tenant_to_its_own_backend_and_a_tie_refuses_one_pod,
         a_slice_cannot_lead_to_another_namespaces_pod,
         a_route_may_come_before_its_service_and_shows_it_in_kubectl;
@@ -119,6 +120,23 @@ fn locality_and_state_decide_who_gets_new_flows(lab: &Lab) {
     );
 }
 
+fn a_connection_outlives_the_name_of_its_port(lab: &Lab) {
+    let node = lab.pod_node("node-a");
+    let (resolver, web) = (lab.pod(&node, "dns/resolver").serving(), lab.pod(&node, "shop/web"));
+    lab.serve("dns/resolver", &[(&resolver, "ready")]);
+    lab.api.apply(&route("dns", "dns/resolver"));
+    let _agent = lab.pod_agent(&node).start();
+    let mut open = web.connect(V4.frontend(), PATIENCE).unwrap();
+    let connects = || web.connect(V4.frontend(), PATIENCE).is_ok();
+
+    let renamed = lab.api.apply(&service("dns/resolver").set("/spec/ports/1/name", "stream"));
+    until_eq(connects, false);
+    let slices = slices(&renamed, &[(resolver.object(), "ready")]);
+    lab.api.apply_all(slices.map(|slice| slice.set("/ports/1/name", "stream")));
+    until_eq(connects, true);
+    dns::ask_over(&mut open).unwrap();
+}
+
 fn a_crashed_producer_gets_no_query(lab: &Lab) {
     let nodes = ["node-a", "node-b"].map(|name| lab.pod_node(name));
     let [mut near, far] =
@@ -129,6 +147,8 @@ fn a_crashed_producer_gets_no_query(lab: &Lab) {
     let agents = nodes.each_ref().map(|node| lab.pod_agent(node).start());
     assert_eq!(web.ask(V4.frontend()).producer, "near");
     assert_eq!(agents[0].metric("serviceroute_tunnel_peers"), 1.0, "the fallback is not checked");
+    // An agent that was slow to start counts as silent until the next check.
+    until_eq(|| agents[0].metric("serviceroute_tunnel_peers_unreachable"), 0.0);
     // Its slice still says that it is ready.
     near.servers.clear();
     assert_eq!(shares(&web), [("far".into(), 300)].into());
