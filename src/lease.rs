@@ -50,6 +50,8 @@ pub struct Report {
     pub nri: Option<bool>,
     pub tunnel: Option<Tunnel>,
     pub troubles: Vec<Trouble>,
+    /// Why it is not hearing of changes, while it is not.
+    pub watch_failure: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

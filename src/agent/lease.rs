@@ -72,7 +72,10 @@ impl Keeper {
             let stale = self.agent.until(|state, _| state.lease_is_stale.then_some(()).ok_or(None));
             let is_stale = timeout(SURVEY.min(renewal - Instant::now()), stale).await.is_ok();
             let has_other_troubles = |state: &State| {
-                self.written.as_ref().is_none_or(|it| it.troubles != troubles(state))
+                self.written.as_ref().is_none_or(|it| {
+                    it.troubles != troubles(state)
+                        || it.watch_failure.is_none() != state.standings.are_current()
+                })
             };
             if !is_stale && Instant::now() < renewal && !self.agent.read(has_other_troubles) {
                 continue;
@@ -122,6 +125,7 @@ impl Keeper {
                 unreachable: controller.silent_nodes().into_iter().take(MOST_LISTED).collect(),
             }),
             troubles: troubles(state),
+            watch_failure: state.standings.failure(),
         }
     }
 

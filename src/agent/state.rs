@@ -43,7 +43,7 @@ pub struct State {
     pub observers: Observers,
     pub registry: Registry,
     pub gates: BTreeSet<Gate>,
-    standings: Standings,
+    pub standings: Standings,
     /// Those who wait for an attachment's routes.
     waiters: HashMap<Key, watch::Sender<()>>,
     pub is_dry_run: bool,

@@ -176,5 +176,9 @@ fn faults(report: &Report) -> Vec<String> {
         .troubles
         .iter()
         .map(|it| format!("{} routes of {} carry nothing: {}", it.count, it.route, it.why));
-    tunnel.into_iter().chain(troubles).collect()
+    let watch = report
+        .watch_failure
+        .as_ref()
+        .map(|it| format!("its routes may be out of date, since it cannot follow {it}"));
+    watch.into_iter().chain(tunnel).chain(troubles).collect()
 }

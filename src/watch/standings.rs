@@ -113,6 +113,12 @@ impl Standings {
         self.kinds.values().all(|standing| standing.synced && standing.failure.is_none())
     }
 
+    /// A kind whose watch is failing, and why.
+    pub fn failure(&self) -> Option<String> {
+        let mut kinds = self.kinds.iter();
+        kinds.find_map(|(kind, standing)| Some(format!("{kind}: {}", standing.failure.as_ref()?)))
+    }
+
     /// One line for each kind that has not synced.
     pub fn explain_unsynced(&self) -> String {
         let unsynced = self.kinds.iter().filter(|(_, standing)| !standing.synced);

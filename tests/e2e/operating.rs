@@ -19,6 +19,8 @@ scenarios! {
         a_listener_that_stops_reading_loses_events_and_is_told_how_many,
         wait_does_not_count_a_stopped_agent_and_status_names_it,
         wait_confirms_a_revocation,
+        a_node_without_a_lease_does_not_confirm_a_revocation,
+        status_names_an_agent_that_cannot_watch,
         wait_warns_of_a_selector_that_selects_nothing,
         a_route_without_a_kernel_route_to_its_peer_is_not_installed,
         an_edit_is_acknowledged_ahead_of_other_tenants_backlog,
@@ -272,6 +274,35 @@ fn an_edit_is_acknowledged_ahead_of_other_tenants_backlog(lab: &Lab) {
         agent.metric(r#"serviceroute_status_writes_total{kind="condition"}"#) < 300.0,
         "it waited for the backlog"
     );
+}
+
+fn a_node_without_a_lease_does_not_confirm_a_revocation(lab: &Lab) {
+    let mut site = Site::new(lab, Source::Srv6);
+    site.start(&[]);
+    let unheard = lab.api.apply(&objects::attachment("far", &lab::resolvers_vpc(), "node-c"));
+    lab.api.delete(&site.grants[0]);
+    let wait = format!("wait --for delete {} --timeout=0s", site.subject());
+    expect(&site, &wait, 1, "node-c: it has attachments, but no agent's Lease");
+    lab.api.delete(&unheard);
+    expect(&site, &wait, 0, "withdrawn on every node (2)");
+}
+
+fn status_names_an_agent_that_cannot_watch() {
+    let lab = &Lab::start(BINARY);
+    let mut site = Site::new(lab, Source::Srv6);
+    site.start(&["--watch-timeout=2s"]);
+    let _producer = site.producer(0, "resolver");
+    expect(&site, "status", 0, "Nothing is wrong");
+    let [_, binding] = lab::rbac("agent");
+    lab.api.delete(&binding);
+    expect(
+        &site,
+        "status",
+        1,
+        "node node-a: its routes may be out of date, since it cannot follow",
+    );
+    lab.api.apply(&binding);
+    expect(&site, "status", 0, "Nothing is wrong");
 }
 
 fn an_agent_that_may_not_write_its_lease_says_so_and_carries_on() {

@@ -97,6 +97,10 @@ pub fn check_withdrawn(
             fault.or((!has_withdrawn(lease)).then_some("it has not confirmed the withdrawal"))?
         ))
     });
+    // An agent of the last release has no Lease, and may hold the policy all the same.
+    let nodes = cluster.cells.platform.attachments().all_ready().map(|it| &*it.get().node);
+    let unheard = nodes.filter(|node| !agents.contains_key(node)).unique().sorted();
+    let unheard = unheard.map(|node| format!("{node}: it has attachments, but no agent's Lease"));
     let nobody = agents.is_empty().then(|| cluster.explain_no_agents());
-    Ok(Progress::of(missing.chain(nobody).collect(), agents.len(), false))
+    Ok(Progress::of(missing.chain(nobody).chain(unheard).collect(), agents.len(), false))
 }
