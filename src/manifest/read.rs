@@ -15,8 +15,8 @@ use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy};
 use super::tree::Tree;
 use crate::source::Kind;
 
-/// Several times a `kubectl get -o yaml` of 20,000 attachments and 2,000 policies.
-const MAX_BYTES: usize = 256 << 20;
+/// Room for 200,000 attachments, with their 20,000 policies and their BGP objects.
+const MAX_BYTES: usize = 512 << 20;
 /// Twice what an API server takes, since the text may be indented.
 const MAX_OBJECT_BYTES: usize = 6 << 20;
 const MAX_DEPTH: usize = 64;

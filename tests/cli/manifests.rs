@@ -102,7 +102,7 @@ fn input_past_a_limit_is_refused() {
     let refusal = |input: &mut dyn Read| {
         Snapshot::new().add_manifests("input", input).unwrap_err().to_string()
     };
-    assert!(refusal(&mut std::io::repeat(b' ')).contains("256 MiB"));
+    assert!(refusal(&mut std::io::repeat(b' ')).contains("512 MiB"));
     assert!(refusal(&mut "[".repeat(100_000).as_bytes()).contains("limit"));
     let level = |n: u8| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(10));
     let bomb = format!("a0: &a0 x\n{}", (1..12).map(level).collect::<String>());
