@@ -10,17 +10,15 @@ use serde_json::json;
 
 use crate::cell::{self, Shape};
 
-/// Makes `write` happen so many times a second, until the result is dropped.
+/// Makes `write` happen so many times a second, or as often as it can, until the result is dropped.
 pub fn steadily(rate: f64, mut write: impl FnMut(usize) + Send + 'static) -> Background {
     Background::spawn(move |is_running| {
-        let started = Instant::now();
-        let mut due = started;
+        let mut due = Instant::now();
         for count in (0..).take_while(|_| is_running()) {
             write(count);
             due += Duration::from_secs_f64(1.0 / rate);
             sleep(due.saturating_duration_since(Instant::now()));
         }
-        assert!(due.elapsed() < started.elapsed() / 10, "the machine cannot keep up the churn");
     })
 }
 

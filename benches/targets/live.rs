@@ -24,7 +24,13 @@ fn under_churn(site: &Site, report: &mut Report) -> (Agent, Samples) {
     drop(churn);
 
     let (agent, _churn) = (site.start_agent("exact"), site.churn());
+    let events = || agent.metric("serviceroute_events_total");
+    let (before, started) = (events(), Instant::now());
     let (floor, answer) = site.first_answers();
+    // Each sample creates, readies and deletes a consumer.
+    let others = events() - before - 3.0 * floor.0.len() as f64;
+    let rates = [others / started.elapsed().as_secs_f64(), site.shape.churn as f64];
+    report.at_least(&format!("The churn that was kept up, {name}"), 0.9, rates, "writes/s");
     for (percent, limit) in [(50, 1.2), (99, 2.0)] {
         let measure = format!("First answer against the floor, {name}, p{percent}");
         report.at_most(&measure, limit, [&answer, &floor].map(|it| it.percentile(percent)), "ms");

@@ -196,7 +196,7 @@ impl Scene<'_> {
         api.delete(resolver);
         let started = std::time::Instant::now();
         let late = api.apply(&policy("late", &self.quiet.endpoints[0]).pinned(&self.quiet.vpc));
-        lab::until_eq(|| api.get(&late)["status"]["nodes"][0]["ready"].take(), true);
+        lab::until_eq(|| api.get(&late)["status"]["nodes"][0]["ready"].clone(), true);
         let took = started.elapsed().as_secs_f64();
         let measure = "A new policy's acknowledgment, behind a resolver's replacement under 2,000";
         report.row(measure, "at most 2 s", format!("{took:.2} s"), Some(took <= 2.0));
