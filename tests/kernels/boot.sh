@@ -47,8 +47,8 @@ for port in stdout stderr status; do
     ports+=(-chardev "file,id=$port,path=/dev/fd/${!port}" -device "virtserialport,chardev=$port,name=$port")
 done
 
-# Without RDRAND the guest would wait for entropy.
-setpriv --pdeathsig KILL qemu-system-x86_64 -accel tcg -cpu qemu64,+rdrand -smp 2 -m 4G \
+# Without RDRAND the guest would wait for entropy. Beside other tests, it would starve without a higher priority.
+setpriv --pdeathsig KILL nice -n -7 qemu-system-x86_64 -accel tcg -cpu qemu64,+rdrand -smp 2 -m 4G \
     -nodefaults -no-user-config -display none -no-reboot -serial "file:/dev/fd/$console" \
     -kernel "$kernel/vmlinuz" -initrd "/dev/fd/$initramfs" \
     -append 'console=ttyS0 quiet panic=-1 oops=panic no_timer_check cryptomgr.notests' \

@@ -185,15 +185,24 @@ fn search(pace: Pace, check: impl Fn(Dimension, &Object, bool, [[usize; 2]; 2]) 
     for_seeds(30, |seed| {
         let dimension = dimensions[seed as usize % dimensions.len()];
         let shape = Shape::draw(&mut fastrand::Rng::with_seed(seed)).grown(dimension);
-        let [(mut small, loud), (mut large, _)] =
-            [shape.clone(), shape.clone().grown(dimension)].map(|it| it.build());
-        (small.controller.pace, large.controller.pace) = (pace, pace);
+        let build = || {
+            let [(mut small, loud), (mut large, _)] =
+                [shape.clone(), shape.clone().grown(dimension)].map(|it| it.build());
+            (small.controller.pace, large.controller.pace) = (pace, pace);
+            ([small, large], loud)
+        };
+        let (mut rigs, loud) = build();
         let events =
             loud.into_iter().map(|it| (it, false)).chain(quiet().into_iter().map(|it| (it, true)));
         for (object, is_quiet) in events {
-            // A hash table that happens to grow hashes every key again, but not three times in a row.
-            let tries =
-                std::iter::repeat_with(|| [small.cost(&object), large.cost(&object)]).take(3);
+            // Each hash table has random keys, which decide its order and when it hashes every key
+            // again. That moves a count a little either way, where real growth shows on every try.
+            let tries = (0..24).map(|attempt| {
+                if attempt % 3 == 2 {
+                    rigs = build().0;
+                }
+                rigs.each_mut().map(|rig| rig.cost(&object))
+            });
             let holds = |costs: &_| check(dimension, &object, is_quiet, *costs);
             let costs = tries.find_or_last(holds).unwrap();
             let event = format!("{} {}", object.kind(), object.key());

@@ -219,7 +219,11 @@ fn an_attachments_source_is_checked_on_request(lab: &Lab) {
 fn a_route_bypasses_filters_that_drop_everything_else(lab: &Lab) {
     let (node, resolver) = shop(lab);
     let web = lab.pod(&node, "shop/web");
+    // A CNI's program is there before the agent hooks a pod.
+    let guarded = lab.pod(&node, "shop/guarded");
+    let _dropper = node.netns.enter(|| crate::hook::drop_everything(&guarded.interface, true));
     let _agent = lab.pod_agent(&node).start();
+    guarded.ask(V4.frontend());
     let check = || {
         for family in Family::BOTH {
             web.ask(family.frontend());

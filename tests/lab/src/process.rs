@@ -73,7 +73,7 @@ impl Process {
     /// The line that the product logs once it is listening.
     pub fn wait_for_start(&mut self) -> Value {
         // An emulated kernel's verifier is slow.
-        crate::within(crate::PATIENCE * 4, || {
+        crate::within(crate::PATIENCE * 10, || {
             assert_eq!(self.exit_status(), None, "it ended at once");
             self.logged("starting").pop().ok_or("it has not logged its start")
         })
