@@ -66,7 +66,7 @@ spec:
             failureThreshold: 6
           resources:
             requests:
-              cpu: 20m
+              cpu: 100m
               # An agent in a cell of 20,000 attachments, and its kernel maps: see docs/performance.md.
               memory: 96Mi
             limits:

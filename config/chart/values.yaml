@@ -47,7 +47,7 @@ extraEnv: []
 
 resources:
   requests:
-    cpu: 20m
+    cpu: 100m
     memory: 96Mi
   limits:
     memory: 512Mi

@@ -8,8 +8,10 @@ trap 'tail -n 15 /lab/*.log /lab/*/*.log' EXIT
 # These mounts show only the container's own cgroups. Join them, and let runc add to them.
 awk '$3 ~ /^cgroup/ { print $2 }' /proc/mounts | while read -r hierarchy; do
     mount -o remount,bind,rw "$hierarchy"
-    if [[ -e $hierarchy/cgroup.subtree_control ]]; then
-        # In version 2, a cgroup that hands controllers to its children may hold no process itself.
+    # In version 2, a cgroup that hands controllers to its children may hold no process itself. And as on a real
+    # node, the daemons together get one share of the CPU and the pods another: if each of runc's processes had a
+    # share, a burst of new pods would starve the running ones.
+    if [[ -e $hierarchy/cgroup.subtree_control || -e $hierarchy/cpu.shares ]]; then
         hierarchy+=/lab
         mkdir "$hierarchy"
         echo 1 >"$hierarchy/cgroup.procs"
