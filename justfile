@@ -40,4 +40,4 @@ bpf:
 
 # Builds the container image.
 image:
-    docker build --tag serviceroute:0.1.0 .
+    docker build --tag serviceroute:0.2.0 .

@@ -33,7 +33,7 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: serviceroute:0.1.0
+          image: serviceroute:0.2.0
           imagePullPolicy: IfNotPresent
           args: [run]
           env:

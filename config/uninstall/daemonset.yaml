@@ -31,7 +31,7 @@ spec:
       # The pod cannot be ready before this has succeeded, so a finished rollout means clean nodes.
       initContainers:
         - name: cleanup
-          image: serviceroute:0.1.0
+          image: serviceroute:0.2.0
           imagePullPolicy: IfNotPresent
           args: [cleanup]
           env: &env
@@ -56,7 +56,7 @@ spec:
               mountPath: /host/sys/fs/bpf
       containers:
         - name: stay
-          image: serviceroute:0.1.0
+          image: serviceroute:0.2.0
           imagePullPolicy: IfNotPresent
           args: [cleanup, --stay]
           env: *env
