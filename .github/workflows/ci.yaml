@@ -11,6 +11,9 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The tests build the last release from its commit.
+          fetch-depth: 0
       # The runner has conda, with which the tests fetch a control plane that includes a kubelet.
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
       - run: sudo --preserve-env env "PATH=$PATH:/usr/sbin" "HOME=$HOME" .ci/run
