@@ -34,6 +34,11 @@ impl Failure {
         }
     }
 
+    /// Behind a proxy, a server that is down shows as silence or as the proxy's own error.
+    pub(super) fn is_outage(&self) -> bool {
+        matches!(self, Self::Transport(_) | Self::Silent(_) | Self::Refused { code: 500.., .. })
+    }
+
     /// A 504 is how a server says that it has never reached our version, as after a restore. An
     /// account that may list but not watch has only lists to catch up by.
     pub(super) fn needs_new_list(&self) -> bool {

@@ -134,7 +134,7 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
         };
         step.unwrap_or_else(|failure| {
             // A server that was out of reach may come back from a backup, and soon pass our version again.
-            let was_out_of_reach = !was_open && matches!(failure, Failure::Transport(_));
+            let was_out_of_reach = !was_open && failure.is_outage();
             if failure.needs_new_list() || was_out_of_reach || self.version.as_deref() == Some("") {
                 self.version = None;
             }

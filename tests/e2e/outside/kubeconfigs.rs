@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{fs, thread};
 
 use lab::objects::Object;
-use lab::{Lab, Process, Relay, eventually};
+use lab::{Lab, Relay};
 use serde_json::json;
 
 use super::{kubectl, outcome};
-use crate::harness::scenarios;
+use crate::harness::{BINARY, scenarios};
 
 scenarios! {
     [Root] => every_set_up_that_kubectl_connects_in_works;
@@ -47,7 +47,9 @@ fn proxy(server: SocketAddr) -> (SocketAddr, Arc<AtomicUsize>) {
     result
 }
 
-fn every_set_up_that_kubectl_connects_in_works(lab: &Lab) {
+fn every_set_up_that_kubectl_connects_in_works() {
+    let lab = &Lab::start(BINARY);
+    let [certificate, key] = lab.control_plane.certify_client();
     let server = lab.control_plane.address;
     let ((proxy, uses), loopback) =
         (proxy(server), Relay::between(TcpListener::bind("127.0.0.1:0").unwrap(), server));
@@ -74,10 +76,7 @@ fn every_set_up_that_kubectl_connects_in_works(lab: &Lab) {
     let plugin = json!({"apiVersion": credential["apiVersion"], "command": "/bin/echo", "args": [credential.to_string()], "interactiveMode": "Never"});
     let unverified =
         json!({"server": format!("https://{server}"), "insecure-skip-tls-verify": true});
-    let forwarder = Process::spawn(kubectl(lab).args(["proxy", "--port=0"]), lab.path("proxy.log"));
-    let forwarded = eventually(|| {
-        forwarder.log().split_once("serve on ").map(|it| it.1.trim().to_owned()).ok_or(())
-    });
+    let (_forwarder, forwarded) = lab.control_plane.kubectl_proxy();
     let cases = [
         (file.clone(), vec![]),
         (String::new(), vec![("HOME", home.display().to_string())]),
@@ -97,13 +96,11 @@ fn every_set_up_that_kubectl_connects_in_works(lab: &Lab) {
             )),
             vec![],
         ),
-        (
-            with("/clusters/0/cluster", json!({"server": forwarded})),
-            vec![("HTTPS_PROXY", url.clone())],
-        ),
+        (forwarded.display().to_string(), vec![("HTTPS_PROXY", url.clone())]),
         (cluster("server", format!("https://{server}/")), vec![]),
         (with("/clusters/0/cluster", unverified), vec![]),
         (user(json!({"tokenFile": save("admin\n")})), vec![]),
+        (user(json!({"client-certificate": certificate, "client-key": key})), vec![]),
         (user(json!({"exec": plugin})), vec![]),
         (user(json!({"token": "admin", "as": "someone", "as-groups": ["system:masters"]})), vec![]),
         (named.clone(), vec![("HTTPS_PROXY", url.clone())]),

@@ -140,6 +140,9 @@ impl ControlPlane {
             "--audit-policy-file=audit.yaml",
             "--audit-log-path=audit.log",
         ]);
+        if self.directory.join("clients.crt").exists() {
+            command.arg("--client-ca-file=clients.crt");
+        }
         let mut server = Process::spawn(&mut command, self.directory.join("kube-apiserver.log"));
         let api = self.api();
         crate::within(crate::PATIENCE * 4, || {
@@ -147,6 +150,15 @@ impl ControlPlane {
             api.request("GET", "/readyz", None)
         });
         self.server.replace(Some(server));
+    }
+
+    /// Restarts the server to trust an administrator's new certificate. Returns that and its key.
+    pub fn certify_client(&self) -> [PathBuf; 2] {
+        let request = "req -x509 -newkey rsa:2048 -nodes -subj /O=system:masters/CN=admin \
+            -keyout clients.key -out clients.crt";
+        crate::run(Command::new("openssl").current_dir(&self.directory).args(request.split(' ')));
+        self.restart();
+        ["clients.crt", "clients.key"].map(|name| self.directory.join(name))
     }
 
     pub fn kill(&self) {
@@ -170,6 +182,22 @@ impl ControlPlane {
         self.kubeconfig_with(self.address, json!({"token": account}))
     }
 
+    /// `kubectl proxy` as the administrator, and a kubeconfig that leads through it.
+    pub fn kubectl_proxy(&self) -> (Process, PathBuf) {
+        let mut command = Command::new(assets::program("kubectl"));
+        command.env("KUBECONFIG", self.kubeconfig("admin")).args([
+            "proxy",
+            "--port=0",
+            "--accept-hosts=.*",
+            &format!("--address={}", self.address.ip()),
+        ]);
+        let proxy = Process::spawn(&mut command, self.directory.join("proxy.log"));
+        let address = crate::eventually(|| {
+            proxy.log().split_once("serve on ").map(|it| it.1.trim().to_owned()).ok_or(())
+        });
+        (proxy, self.write_kubeconfig(json!({"server": address}), json!({})))
+    }
+
     /// For reaching the server through another port, or with other credentials.
     pub fn kubeconfig_with(&self, server: SocketAddr, user: Value) -> PathBuf {
         let cluster = json!({
@@ -177,6 +205,10 @@ impl ControlPlane {
             "certificate-authority": self.directory.join("apiserver.crt"),
             "tls-server-name": "kubernetes",
         });
+        self.write_kubeconfig(cluster, user)
+    }
+
+    fn write_kubeconfig(&self, cluster: Value, user: Value) -> PathBuf {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
