@@ -277,14 +277,24 @@ fn an_edit_is_acknowledged_ahead_of_other_tenants_backlog(lab: &Lab) {
 }
 
 fn a_node_without_a_lease_does_not_confirm_a_revocation(lab: &Lab) {
-    let mut site = Site::new(lab, Source::Srv6);
-    site.start(&[]);
-    let unheard = lab.api.apply(&objects::attachment("far", &lab::resolvers_vpc(), "node-c"));
-    lab.api.delete(&site.grants[0]);
-    let wait = format!("wait --for delete {} --timeout=0s", site.subject());
-    expect(&site, &wait, 1, "node-c: it has attachments, but no agent's Lease");
-    lab.api.delete(&unheard);
-    expect(&site, &wait, 0, "withdrawn on every node (2)");
+    Site::each(lab, |site| {
+        let (workload, fault) = match site.source {
+            Source::Pods => (
+                lab::builtin::pod("blue/far", &["10.9.0.1"]).set("/spec/nodeName", "node-c"),
+                "node-c: it has no agent for pods",
+            ),
+            _ => (
+                objects::attachment("far", &lab::resolvers_vpc(), "node-c"),
+                "node-c: it has attachments, but no agent's Lease",
+            ),
+        };
+        let unheard = lab.api.apply(&workload);
+        lab.api.delete(&site.grants[0]);
+        let wait = format!("wait --for delete {} --timeout=0s", site.subject());
+        expect(site, &wait, 1, fault);
+        lab.api.delete(&unheard);
+        expect(site, &wait, 0, "withdrawn on every node (2)");
+    });
 }
 
 fn status_names_an_agent_that_cannot_watch() {
