@@ -184,10 +184,12 @@ pub async fn remove_routes() -> anyhow::Result<()> {
         (IpVersion::V4, RouteMessageBuilder::<Ipv4Addr>::new().build()),
         (IpVersion::V6, RouteMessageBuilder::<Ipv6Addr>::new().build()),
     ];
-    for (version, every_route) in families {
-        // A node without IPv6 cannot list either, and has neither.
-        let rules: Vec<_> =
-            netlink.rule().get(version).execute().try_collect().await.unwrap_or_default();
+    // A kernel without IPv6 cannot list its rules, and has none.
+    let has_ipv6 = std::fs::exists("/proc/net/if_inet6")?;
+    for (version, every_route) in
+        families.into_iter().filter(|it| has_ipv6 || it.0 == IpVersion::V4)
+    {
+        let rules: Vec<_> = netlink.rule().get(version).execute().try_collect().await?;
         for rule in rules {
             if rule
                 .attributes
@@ -197,8 +199,7 @@ pub async fn remove_routes() -> anyhow::Result<()> {
                 netlink.rule().del(rule).execute().await?;
             }
         }
-        let routes: Vec<_> =
-            netlink.route().get(every_route).execute().try_collect().await.unwrap_or_default();
+        let routes: Vec<_> = netlink.route().get(every_route).execute().try_collect().await?;
         for route in routes {
             if route
                 .attributes

@@ -1,8 +1,8 @@
 //! Hooks one interface: gives it an ID in the maps and attaches programs to it.
 
-use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{fs, io};
 
 use aya::maps::{DevMapHash, MapData};
 use tokio::sync::Notify;
@@ -99,10 +99,14 @@ impl Hooks {
     }
 
     pub fn replace_former(&mut self) {
-        for pin in fs::read_dir(&self.links.staged).into_iter().flatten().flatten() {
-            if let Err(error) = fs::rename(pin.path(), self.links.ingress.join(pin.file_name())) {
-                warn!(%error, "cannot replace an earlier agent's program");
-            }
+        let replace = |pin: io::Result<fs::DirEntry>| {
+            let pin = pin?;
+            fs::rename(pin.path(), self.links.ingress.join(pin.file_name()))
+        };
+        let results = fs::read_dir(&self.links.staged)
+            .map_or_else(|error| vec![Err(error)], |pins| pins.map(replace).collect());
+        for error in results.into_iter().filter_map(Result::err) {
+            warn!(%error, "cannot replace an earlier agent's program");
         }
     }
 

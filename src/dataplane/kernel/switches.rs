@@ -15,6 +15,14 @@ impl Switches {
         Ok(Self(Map::Array(MapData::from_pin(maps.join("settings"))?).try_into()?))
     }
 
+    /// All zero if no agent has been here. Taking an error for that would discard its flows.
+    pub fn left_in(maps: &Path) -> anyhow::Result<Settings> {
+        match maps.join("settings").try_exists()? {
+            true => Ok(Self::open(maps)?.0.get(&0, 0)?),
+            false => Ok(Settings::default()),
+        }
+    }
+
     pub fn get(&self) -> Settings {
         self.0.get(&0, 0).unwrap_or_default()
     }

@@ -35,7 +35,7 @@ pub fn max_guards(max_routes: u32) -> u32 {
 pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Opened> {
     pins.prepare()?;
     let maps = pins.maps();
-    let earlier = Switches::open(&maps).map(|switches| switches.get()).unwrap_or_default();
+    let earlier = Switches::left_in(&maps).context("cannot read an earlier agent's settings")?;
     // Maps that never carried a packet hold nothing that is worth keeping.
     let is_new = earlier.max_flows == 0 || earlier.is_dormant != 0;
     let former = pins.former_maps()?.filter(|_| is_new || earlier.has_former_flows != 0);
