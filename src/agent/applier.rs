@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::future::ready;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use kube::Resource;
@@ -23,6 +23,8 @@ use super::Agent;
 use crate::clock::backoff;
 use crate::controller::{Failed, Subject};
 
+/// Each turn wakes every other task, which costs more than most reconciles do.
+const TURN: Duration = Duration::from_micros(500);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
@@ -38,15 +40,16 @@ struct Context {
     agent: Agent,
     tickets: Mutex<Writer<Ticket>>,
     failures: Mutex<HashMap<Subject, u32>>,
-    /// The applier would run all that is due in one go. In turns, events get in between.
-    turn: tokio::sync::Mutex<()>,
+    /// When the current turn began. The applier would run all that is due in one go; in turns, events
+    /// get in between.
+    turn: tokio::sync::Mutex<Instant>,
 }
 
 pub async fn run(agent: Agent) {
     let mut tickets = Writer::default();
     tickets.apply_watcher_event(&Event::InitDone);
     let store = tickets.as_reader();
-    let (failures, turn) = Default::default();
+    let (failures, turn) = (Mutex::default(), Instant::now().into());
     let context = Arc::new(Context { agent, tickets: Mutex::new(tickets), failures, turn });
     let triggers = stream::unfold(context.clone(), async |context| {
         let subject = context.agent.until(|state, _| state.controller.hand_out().ok_or(None)).await;
@@ -63,8 +66,11 @@ pub async fn run(agent: Agent) {
 }
 
 async fn reconcile(ticket: Arc<Ticket>, context: Arc<Context>) -> Result<Action, Failed> {
-    let _turn = context.turn.lock().await;
-    tokio::task::yield_now().await;
+    let mut turn = context.turn.lock().await;
+    if turn.elapsed() >= TURN {
+        tokio::task::yield_now().await;
+        *turn = Instant::now();
+    }
     context.agent.update(|state, _| state.controller.reconcile(&ticket.subject))?;
     context.failures.lock().remove(&ticket.subject);
     context.tickets.lock().apply_watcher_event(&Event::Delete(Ticket::clone(&ticket)));

@@ -140,6 +140,9 @@ impl State {
             self.outbox.touch(key, *lane == Lane::Urgent, now);
         }
         news.consumers.iter().for_each(|consumer| drop(self.waiters.remove(consumer)));
+        if news.every_consumer {
+            self.waiters.clear();
+        }
         self.lease_is_stale |= news.report;
     }
 

@@ -54,8 +54,8 @@ impl Controller {
         let (consumer, slot) = self.policies.slot_after(&policy.policy, written)?;
         match slot {
             Slot::Route(it) => policy.routes.push(PlannedRoute {
-                installation: Some(self.installation(&it.1)),
-                ..PlannedRoute::new(&it.0)
+                installation: Some(self.installation(&it.id)),
+                ..PlannedRoute::new(&it.planned(consumer))
             }),
             &Slot::Unserved(reason) => {
                 policy.unserved.push(Unserved { consumer: consumer.clone(), reason })

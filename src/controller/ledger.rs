@@ -61,6 +61,7 @@ impl Ledger {
     pub fn write(&mut self, consumer: WorkloadId, wanted: &[Wanted], inputs: &Inputs) -> bool {
         let old = self.routes.remove(&consumer).unwrap_or_default();
         let mut new: Vec<_> = wanted.iter().map(|wanted| self.install(wanted, inputs)).collect();
+        self.dataplane.arm_guards();
         let installed = |entries: &[Entry]| -> HashSet<RouteId> {
             entries.iter().filter(|it| it.why_not.is_none()).map(|it| it.id).collect()
         };
@@ -220,6 +221,10 @@ impl Ledger {
 
     pub fn peers(&self) -> impl Iterator<Item = NodeId> {
         self.peers.keys().copied()
+    }
+
+    pub fn leads_to(&self, node: NodeId) -> bool {
+        self.peers.contains_key(&node)
     }
 
     /// How many of the consumer's installed routes the kernel does not hold as they were written.

@@ -69,6 +69,7 @@ pub struct News {
     pub statuses: BTreeMap<Key, Lane>,
     /// Attachments whose routes may have changed.
     pub consumers: Vec<Key>,
+    pub every_consumer: bool,
     /// What the agent reports of itself.
     pub report: bool,
 }

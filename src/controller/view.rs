@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Controller;
+use super::policies::HeldRoute;
 use crate::Key;
 use crate::cell::Cell;
 use crate::clock::{MAX_SKEW, Shift};
 use crate::dataplane::{Device, NotInstalled};
-use crate::plan::Route;
+use crate::plan::digest;
 use crate::pods::RouteReason;
 use crate::route::{RouteId, Target, WorkloadId};
 
@@ -75,10 +76,15 @@ impl Controller {
         }))
     }
 
-    /// A policy's routes here by consumer, each with whether it is installed.
-    pub fn routes_of<'a>(&'a self, policy: &'a Key) -> impl Iterator<Item = (&'a Route, bool)> {
-        let routes = self.policies.slots(policy).filter_map(|(_, slot)| slot.route());
-        routes.map(|(route, id)| (route, self.state(id).is_ok()))
+    /// The digest of a policy's routes here, if it has any, and whether all are installed.
+    pub fn acknowledge(&self, policy: &Key) -> Option<(String, bool)> {
+        let routes =
+            || self.policies.slots(policy).filter_map(|(key, it)| Some((key, it.route()?)));
+        routes().next()?;
+        Some((
+            digest(routes().map(|(consumer, route)| route.planned(consumer))),
+            routes().all(|(_, route)| self.state(&route.id).is_ok()),
+        ))
     }
 
     pub fn device(&self, workload: WorkloadId) -> Option<Device> {
@@ -112,7 +118,7 @@ impl Controller {
             .values()
             .flat_map(|held| held.granted.iter().map(|(id, route, _)| (route, id)));
         let slots = self.policies.consumers.values().flat_map(|consumer| &consumer.slots);
-        let of_policies = slots.filter_map(|(policy, slot)| Some((policy, &slot.route()?.1)));
+        let of_policies = slots.filter_map(|(policy, slot)| Some((policy, &slot.route()?.id)));
         let mut troubles = BTreeMap::new();
         for (key, why) in
             of_pods.chain(of_policies).filter_map(|(key, id)| Some((key, self.state(id).err()?)))
@@ -200,10 +206,10 @@ impl Controller {
             is_dialled.then_some((!is_exact, key, slot))
         });
         let (_, policy, slot) = candidates.min_by_key(|(is_inexact, ..)| *is_inexact)?;
-        let producers = slot.route().into_iter().flat_map(|(route, _)| &route.path.producers);
-        let mut named = producers
-            .filter(|it| producer == Some(WorkloadId::of(it.peer.key.namespace(), &it.peer.uid)));
-        Some((policy.clone(), named.next().map(|it| it.peer.key.clone())))
+        let mut producers = slot.route().into_iter().flat_map(HeldRoute::producers);
+        let named =
+            producers.find(|it| producer == Some(WorkloadId::of(it.key.namespace(), &it.uid)));
+        Some((policy.clone(), named.map(|it| it.key.clone())))
     }
 
     /// How many routes a consumer has here, once it is ready and every one that the plan gives it is
@@ -229,7 +235,7 @@ impl Controller {
         let mut count = 0;
         for (policy, slot) in self.plan_consumer(key).iter().flat_map(|(planned, _)| &planned.slots)
         {
-            let Some((_, id)) = slot.route() else { continue };
+            let Some(HeldRoute { id, .. }) = slot.route() else { continue };
             let is_current = self.policies.slot(policy, key) == Some(slot)
                 && !self.queue.is_pending(policy, key);
             let state = if is_current { self.state(id) } else { Err(NotInstalled::Pending) };

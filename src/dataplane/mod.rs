@@ -151,6 +151,10 @@ pub trait Dataplane: Send {
     /// After an error no new flow gets through, but the address stays guarded if it can.
     fn install(&mut self, id: &RouteId, route: &Route) -> Result<(), NotInstalled>;
 
+    /// Follows the last of a consumer's routes. Until then, a packet to a new address that matches none
+    /// is dropped silently, so that the client tries again.
+    fn arm_guards(&mut self) {}
+
     fn remove(&mut self, id: &RouteId) -> Result<(), NotInstalled>;
 
     /// Whether this agent, or the one before it, has a route that admits the grant.

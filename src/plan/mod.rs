@@ -17,7 +17,7 @@ pub use claims::{Contest, contests};
 pub use document::{
     Installation, Packets, Plan, PlannedProducer, PlannedRoute, PolicyPlan, Unserved,
 };
-pub use route::{Path, Reach, Route, RouteKind, UnservedReason, digest};
+pub use route::{Path, Peer, Producer, Reach, Route, RouteKind, UnservedReason, digest};
 pub use sid::{sid, vrf_name};
 pub use trace::Miss;
 pub use verdict::{Reason, Service, Verdict, judge};

@@ -1,5 +1,6 @@
 //! Routes: what one node must do for one consumer of one policy.
 
+use std::borrow::Borrow;
 use std::net::{IpAddr, Ipv6Addr};
 
 use jiff::Timestamp;
@@ -31,7 +32,7 @@ pub struct Path {
     pub reach: Reach,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Peer {
     pub key: Key,
     pub uid: Name,
@@ -39,7 +40,7 @@ pub struct Peer {
     pub interface: Option<Name>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Producer {
     pub peer: Peer,
     pub draining: bool,
@@ -121,12 +122,6 @@ impl Path {
             Reach::Local => None,
             Reach::Outbound(sids) | Reach::Inbound(sids) => sids,
         }
-    }
-
-    /// The host-side interfaces that the path runs through on its node.
-    pub fn interfaces(&self) -> impl Iterator<Item = &Name> {
-        let peers = self.producers.iter().map(|producer| &producer.peer).chain([&self.consumer]);
-        peers.filter_map(|peer| peer.interface.as_ref())
     }
 }
 
@@ -219,10 +214,10 @@ impl Service<'_> {
 }
 
 /// The `inputDigest` of one node's routes for one policy, which must come ordered by consumer.
-pub fn digest<'a>(routes: impl IntoIterator<Item = &'a Route>) -> String {
+pub fn digest(routes: impl IntoIterator<Item = impl Borrow<Route>>) -> String {
     let mut hash = Sha256::new();
     for route in routes {
-        serde_json::to_writer(&mut hash, route)
+        serde_json::to_writer(&mut hash, route.borrow())
             .expect("a route has no map keys and a hash never fails");
     }
     hex::encode(hash.finalize())

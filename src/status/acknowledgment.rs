@@ -9,7 +9,6 @@ use super::{Need, StoredStatus, View, Write, jitter};
 use crate::Key;
 use crate::api::{Acknowledgment, Time};
 use crate::clock::{MAX_SKEW, Shift};
-use crate::plan::digest;
 
 /// How long after its end another node's entry is taken for abandoned.
 const ABANDONED: SignedDuration = SignedDuration::from_mins(10);
@@ -32,17 +31,18 @@ pub(super) fn review(
     if !controller.judgement(key).is_some_and(|it| stored.is_of(&it)) {
         return Need::Nothing;
     }
-    if ttl.is_zero() || policy.vpc.is_none() || controller.routes_of(key).next().is_none() {
+    let is_due = !ttl.is_zero() && policy.vpc.is_some();
+    let Some((input_digest, ready)) = is_due.then(|| controller.acknowledge(key)).flatten() else {
         return without_entry();
-    }
+    };
 
     let deadline = policy.valid_until.unwrap_or(Timestamp::MAX);
     let new = Acknowledgment {
         node_name: node.into(),
         policy_uid: stored.uid.to_string(),
         observed_generation: stored.generation,
-        input_digest: digest(controller.routes_of(key).map(|(route, _)| route)),
-        ready: controller.routes_of(key).all(|(_, is_installed)| is_installed),
+        input_digest,
+        ready,
         valid_until: Time(view.now.plus(ttl).whole_seconds().min(deadline)),
     };
     match &stored.own {

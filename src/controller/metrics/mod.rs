@@ -158,7 +158,7 @@ impl Controller {
         }
         let routes = slots()
             .filter_map(Slot::route)
-            .map(|(route, id)| (route.kind, self.state(id).is_ok()))
+            .map(|route| (route.kind(), self.state(&route.id).is_ok()))
             .counts();
         for (kind, (installed, label)) in
             RouteKind::iter().cartesian_product([(true, "true"), (false, "false")])

@@ -153,7 +153,10 @@ impl Controller {
             self.write_nodes();
         }
         self.write_node(id);
-        self.review_routes_through(&Via::Fabric);
+        // A route to a node counts as installed only while that Node exists.
+        if self.ledger.leads_to(id) && old.is_some() != self.inputs.pods.node(id).is_some() {
+            self.review_routes_through(&Via::Fabric);
+        }
         // An entry at its node's address is on the host's network.
         let cell = &self.inputs.pods;
         let addresses = old

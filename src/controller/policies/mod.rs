@@ -4,13 +4,15 @@ mod bindings;
 mod passes;
 mod reconcile;
 mod routes;
+mod slot;
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
-pub use routes::Slot;
+pub use slot::{HeldRoute, Slot};
 
 use super::inputs::Set;
 use super::{Controller, Item, Lane, Probed, Scope, Subject};
@@ -36,8 +38,8 @@ pub struct Policies {
     /// The attachments that this node holds anything for.
     pub consumers: HashMap<Key, Consumer>,
     by_policy: Index<Key, Key>,
-    /// The policy and consumer of each slot, by what it runs through.
-    by_via: Index<Via, (Key, Key)>,
+    /// The consumers, by what their slots run through.
+    by_via: Index<Via, Key>,
     /// This node's attachments, ready or not, by the interface that they name.
     by_interface: Index<Name, Key>,
     bound: HashMap<Key, (WorkloadId, Binding)>,
@@ -73,6 +75,14 @@ pub struct Consumer {
     version: u64,
 }
 
+impl Consumer {
+    /// What one of its slots runs through.
+    fn vias(&self, slot: &Slot) -> impl Iterator<Item = Via> {
+        let beyond = slot.route().into_iter().flat_map(HeldRoute::vias);
+        beyond.chain(self.interface.clone().map(Via::Interface))
+    }
+}
+
 impl PartialEq for Consumer {
     fn eq(&self, other: &Self) -> bool {
         (self.id, &self.interface, &self.slots) == (other.id, &other.interface, &other.slots)
@@ -93,6 +103,15 @@ impl Policies {
     pub fn slot_after(&self, policy: &Key, consumer: Option<&Key>) -> Option<(&Key, &Slot)> {
         let next = self.by_policy.first_after(policy, consumer)?;
         Some((next, self.slot(policy, next)?))
+    }
+
+    /// The policy and consumer of each slot that runs through it.
+    fn through<'a>(&'a self, via: &'a Via) -> impl Iterator<Item = (&'a Key, &'a Key)> {
+        let consumers = self.by_via.get(via).filter_map(|key| self.consumers.get_key_value(key));
+        consumers.flat_map(move |(key, consumer)| {
+            let slots = consumer.slots.iter().filter(|(_, it)| consumer.vias(it).contains(via));
+            slots.map(move |(policy, _)| (policy, key))
+        })
     }
 
     /// The policies that this node holds anything for, some twice.
@@ -220,10 +239,10 @@ impl Controller {
     }
 
     pub(super) fn requeue_policies_through(&mut self, changed: &[Via], at: Instant) {
-        let slots = changed.iter().flat_map(|via| self.policies.by_via.get(via)).cloned();
-        let requeue = |(policy, consumer)| Requeue {
-            policy,
-            consumer: Some(consumer),
+        let slots = changed.iter().flat_map(|via| self.policies.through(via));
+        let requeue = |(policy, consumer): (&Key, &Key)| Requeue {
+            policy: policy.clone(),
+            consumer: Some(consumer.clone()),
             cause: Cause::Interface,
         };
         let requeues: Vec<_> = slots.map(requeue).collect();
@@ -234,7 +253,13 @@ impl Controller {
 
     /// For when they may have begun or ceased to count as installed, with nothing to write.
     pub(super) fn review_routes_through(&mut self, via: &Via) {
-        for (policy, consumer) in self.policies.by_via.get(via) {
+        // That may be a route of every consumer in the cell, and there are far fewer policies.
+        if *via == Via::Fabric {
+            self.news.every_consumer = true;
+            let policies = self.policies.by_policy.keys();
+            return policies.for_each(|policy| self.news.note_status(policy, Lane::Bulk));
+        }
+        for (policy, consumer) in self.policies.through(via) {
             self.news.note_status(policy, Lane::Bulk);
             self.news.consumers.push(consumer.clone());
         }

@@ -3,11 +3,10 @@
 use std::time::Instant;
 
 use super::super::{Controller, Lane, Subject};
-use super::{Consumer, Slot};
+use super::Consumer;
 use crate::Key;
-use crate::dataplane::{NotInstalled, Via};
+use crate::dataplane::NotInstalled;
 use crate::index::Edit;
-use crate::plan::Reach;
 use crate::route::WorkloadId;
 
 impl Controller {
@@ -65,7 +64,7 @@ impl Controller {
         }
         let mut routes = new.iter().flat_map(|new| &new.slots).filter_map(|(_, slot)| slot.route());
         let went_in =
-            has_changed && routes.any(|(_, id)| self.ledger.state(id, &self.inputs).is_ok());
+            has_changed && routes.any(|it| self.ledger.state(&it.id, &self.inputs).is_ok());
         self.policies.consumers.extend(new.map(|new| (key.clone(), new)));
         went_in
     }
@@ -124,13 +123,7 @@ impl Controller {
         for (policy, slot) in &consumer.slots {
             self.news.note_status(policy, lane);
             self.policies.by_policy.edit(edit, policy, key);
-            let path = Slot::route(slot).map(|(route, _)| &route.path);
-            let interfaces =
-                path.into_iter().flat_map(|path| path.interfaces()).chain(&consumer.interface);
-            let fabric = path.filter(|path| path.reach != Reach::Local).map(|_| Via::Fabric);
-            for via in interfaces.cloned().map(Via::Interface).chain(fabric) {
-                self.policies.by_via.edit(edit, &via, &(policy.clone(), key.clone()));
-            }
+            consumer.vias(slot).for_each(|via| self.policies.by_via.edit(edit, &via, key));
         }
     }
 }

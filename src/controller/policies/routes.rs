@@ -8,28 +8,11 @@ use jiff::Timestamp;
 use super::super::Controller;
 use super::super::inputs::Set;
 use super::super::ledger::Wanted;
-use super::Consumer;
+use super::{Consumer, HeldRoute, Slot};
 use crate::Key;
 use crate::cell::{Attachment, Policy, Ready, Transport};
-use crate::plan::{self, Reach, Service, UnservedReason, judge, sid};
+use crate::plan::{self, Reach, Service, judge, sid};
 use crate::route::{self, Access, Grant, Host, NodeId, Pick, Route, RouteId, Target};
-
-/// What one policy comes to for one consumer on this node.
-#[derive(PartialEq)]
-pub enum Slot {
-    Route(Box<(plan::Route, RouteId)>),
-    Unserved(UnservedReason),
-    /// The policy is rejected, and only guards its frontend.
-    Refused,
-    /// New flows go elsewhere, and a producer here keeps those that it has.
-    Former,
-}
-
-impl Slot {
-    pub fn route(&self) -> Option<&(plan::Route, RouteId)> {
-        if let Self::Route(route) = self { Some(route) } else { None }
-    }
-}
 
 /// One consumer's routes, each of which several policies may grant.
 #[derive(Default)]
@@ -111,7 +94,7 @@ impl Controller {
         Some(match service.route_on(&self.inputs.node, consumer) {
             Some(Ok(planned)) => {
                 let id = add(carrying(&service, consumer, &planned.path)?);
-                Slot::Route(Box::new((planned, id)))
+                Slot::Route(HeldRoute::new(id, planned).into())
             }
             Some(Err(reason)) => {
                 let mut wanted = route(&service, consumer, Pick::Nobody)?;

@@ -101,7 +101,7 @@ impl Rig {
     /// As opposed to being kept for the flows of a former producer.
     fn is_planned(&self, id: &RouteId) -> bool {
         let slots = self.controller.policies.consumers.values().flat_map(|it| &it.slots);
-        slots.filter_map(|(_, slot)| slot.route()).any(|(_, planned)| planned == id)
+        slots.filter_map(|(_, slot)| slot.route()).any(|planned| planned.id == *id)
     }
 
     /// The same, worked out from the naive plan.
@@ -313,7 +313,7 @@ fn safe_a_policy_in_conflict_never_has_a_route_even_between_reconciles() {
             // Only a route that the kernel refused to remove may stay.
             for (id, _) in carrying.filter(|(id, _)| !kernel.stuck.contains(id)) {
                 let grants = |(consumer, (_, slot)): &(WorkloadId, &(Key, policies::Slot))| {
-                    slot.route().is_some_and(|(_, granted)| granted == id)
+                    slot.route().is_some_and(|granted| granted.id == *id)
                         || id.inbound.is_some() && *consumer == id.consumer
                 };
                 assert!(innocent.iter().any(grants), "{id:?}");

@@ -26,6 +26,10 @@
 #define GUARD_SERVED 1u
 /* Not a guard but its exception: an address that the hop may send requests from. */
 #define GUARD_SOURCE 2u
+/* A guard's value. */
+#define GUARD_ARMED 1u
+/* The routes at its address are still going in, so it drops without telling the consumer. */
+#define GUARD_SILENT 2u
 /* The destination is the member's own address and port, rather than the route's service. */
 #define ROUTE_TO_MEMBER 1u
 #define ROUTE_PICKS_EACH_DATAGRAM 2u

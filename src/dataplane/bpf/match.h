@@ -145,8 +145,9 @@ static __always_inline enum outcome check_guards(const struct trip *trip) {
         return is_tunnelled(trip->from) ? OUTCOME_NO_FLOW : OUTCOME_BAD_GRANT;
     if (is_neighbour_discovery(header))
         return OUTCOME_PASSED;
-    if (is_guarded(trip->from, &header->address[DESTINATION], GUARD_DIALLED))
-        return OUTCOME_NOT_ALLOWED;
+    const __u8 *guard = guard_of(trip->from, &header->address[DESTINATION], GUARD_DIALLED);
+    if (guard)
+        return *guard == GUARD_SILENT ? OUTCOME_NO_INTERFACE : OUTCOME_NOT_ALLOWED;
     if (is_guarded(trip->from, &header->address[SOURCE], GUARD_SERVED))
         return OUTCOME_NO_FLOW;
     return OUTCOME_PASSED;

@@ -14,7 +14,7 @@ use crate::route::{Access, Pick, Route, RouteId, Service, hash};
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 
-#[derive(Default, PartialEq)]
+#[derive(Default, Hash)]
 pub struct Entries {
     pub route: Option<layout::Route>,
     pub guards: Vec<Guard>,

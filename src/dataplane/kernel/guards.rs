@@ -1,12 +1,12 @@
 //! The addresses on which stray packets are dropped, shared between the routes that need them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use tracing::warn;
 
 use super::LINGER;
-use super::layout::{GUARD_SERVED, Guard};
+use super::layout::{GUARD_ARMED, GUARD_DIALLED, GUARD_SERVED, GUARD_SILENT, Guard};
 use super::maps::Table;
 use crate::dataplane::NotInstalled;
 
@@ -15,11 +15,13 @@ pub struct Guards {
     holders: HashMap<Guard, usize>,
     /// A served address stays guarded for a while after its last route, for late replies.
     lingering: HashMap<Guard, Instant>,
+    /// A dialled address refuses nothing until `arm`, since its ports go in one by one.
+    silent: HashSet<Guard>,
 }
 
 impl Guards {
     pub fn new(table: Table<Guard, u8>) -> Self {
-        Self { table, holders: HashMap::new(), lingering: HashMap::new() }
+        Self { table, holders: HashMap::new(), lingering: HashMap::new(), silent: HashSet::new() }
     }
 
     pub fn len(&self) -> usize {
@@ -29,7 +31,11 @@ impl Guards {
     /// Holds all of them or none.
     pub fn hold(&mut self, guards: &[Guard]) -> Result<(), NotInstalled> {
         for (held, guard) in guards.iter().enumerate() {
-            if let Err(error) = self.table.set(guard, &1) {
+            if guard.role == GUARD_DIALLED && !self.holders.contains_key(guard) {
+                self.silent.insert(*guard);
+            }
+            let value = if self.silent.contains(guard) { GUARD_SILENT } else { GUARD_ARMED };
+            if let Err(error) = self.table.set(guard, &value) {
                 self.release(&guards[..held]);
                 return Err(error);
             }
@@ -37,6 +43,14 @@ impl Guards {
             *self.holders.entry(*guard).or_default() += 1;
         }
         Ok(())
+    }
+
+    pub fn arm(&mut self) {
+        for guard in self.silent.drain().filter(|guard| self.holders.contains_key(guard)) {
+            if let Err(error) = self.table.set(&guard, &GUARD_ARMED) {
+                warn!(%error, "cannot arm a guard; the audit will try again");
+            }
+        }
     }
 
     pub fn release(&mut self, guards: &[Guard]) {
@@ -60,7 +74,7 @@ impl Guards {
     }
 
     pub fn are_present(&self, guards: &[Guard]) -> bool {
-        guards.iter().all(|guard| self.table.get(guard).is_some())
+        guards.iter().all(|guard| self.table.get(guard) == Some(GUARD_ARMED))
     }
 
     /// Lets go of the entries that an earlier agent left.

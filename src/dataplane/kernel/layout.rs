@@ -74,6 +74,10 @@ layout! {
     const GUARD_SERVED: u64 = 1;
     /// Not a guard but its exception: an address that the hop may send requests from.
     const GUARD_SOURCE: u64 = 2;
+    /// A guard's value.
+    const GUARD_ARMED: u8 = 1;
+    /// The routes at its address are still going in, so it drops without telling the consumer.
+    const GUARD_SILENT: u8 = 2;
 
     /// The destination is the member's own address and port, rather than the route's service.
     const ROUTE_TO_MEMBER: u32 = 1;

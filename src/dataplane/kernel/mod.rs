@@ -178,6 +178,10 @@ impl Dataplane for Kernel {
         self.check(route)
     }
 
+    fn arm_guards(&mut self) {
+        self.guards.arm();
+    }
+
     fn remove(&mut self, id: &RouteId) -> Result<(), NotInstalled> {
         self.routes.remove(id, &mut self.guards)
     }

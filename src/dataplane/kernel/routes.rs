@@ -3,14 +3,16 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
+use smallvec::SmallVec;
 use tracing::warn;
 
 use super::bindings::Bindings;
-use super::encode::{Entries, encode};
+use super::encode::encode;
 use super::guards::Guards;
-use super::layout::{self, Counters, FABRIC_HOP, RouteKey};
+use super::layout::{self, Counters, FABRIC_HOP, Guard, RouteKey};
 use super::maps::{Loaded, Table};
 use crate::dataplane::{Counts, NotInstalled};
+use crate::key::fingerprint;
 use crate::route::{Grant, Route, RouteId};
 
 pub struct Routes {
@@ -24,12 +26,28 @@ pub struct Routes {
     capacity: usize,
 }
 
-#[derive(Default)]
+/// A producer's node has one for each consumer in the cell, so the entry itself is not kept.
 struct Written {
-    entries: Entries,
-    valid_until: Option<Timestamp>,
-    /// False once the kernel was found to hold something else.
-    intact: bool,
+    entry: Option<Entry>,
+    guards: SmallVec<[Guard; 1]>,
+    /// `valid_until`, and what the kernel's clock made of it then.
+    deadline: Option<Box<(Timestamp, u64)>>,
+    /// The fingerprint of the `Entries`, unless the kernel holds something else.
+    intact: Option<u64>,
+}
+
+/// What it takes to check or delete an entry of the map.
+#[derive(Clone, Copy)]
+struct Entry {
+    key: RouteKey,
+    id: u64,
+    fingerprint: u64,
+}
+
+impl Entry {
+    fn of(route: layout::Route) -> Self {
+        Self { key: route.key, id: route.id, fingerprint: fingerprint(route) }
+    }
 }
 
 impl Routes {
@@ -61,19 +79,19 @@ impl Routes {
         guards: &mut Guards,
     ) -> Result<(), NotInstalled> {
         let old = self.written.get(id);
-        let old_entry = old.and_then(|old| old.entries.route);
-        let valid_until = route.access.as_ref().and_then(|access| access.valid_until);
-        let deadline = match old.zip(old_entry) {
-            Some((old, entry)) if old.valid_until == valid_until => entry.deadline,
-            _ => valid_until.map_or(u64::MAX, super::boot_time_of),
-        };
-        let mut entries = match encode(id, route, deadline, bindings) {
-            Ok(entries) if old.is_some_and(|old| old.intact && old.entries == entries) => {
-                return Ok(());
-            }
+        let old_entry = old.and_then(|old| old.entry);
+        let deadline = route.access.as_ref().and_then(|access| access.valid_until).map(|time| {
+            let same = old.and_then(|old| old.deadline.as_deref()).filter(|old| old.0 == time);
+            same.copied().unwrap_or_else(|| (time, super::boot_time_of(time)))
+        });
+        let entries = match encode(id, route, deadline.map_or(u64::MAX, |it| it.1), bindings) {
             Ok(entries) => entries,
             Err(error) => return self.remove(id, guards).and(Err(error)),
         };
+        let print = Some(fingerprint(&entries));
+        if old.is_some_and(|old| old.intact == print) {
+            return Ok(());
+        }
         if let Err(error) = guards.hold(&entries.guards) {
             return self.remove(id, guards).and(Err(error));
         }
@@ -81,21 +99,23 @@ impl Routes {
 
         // The guards stay even if the route does not fit, so that its packets do not leak.
         let mut result = entries.route.map_or(Ok(()), |entry| self.enter(&entry, old_entry));
-        entries.route = entries.route.filter(|_| result.is_ok());
-        if let Err(error) = self.retire(old_entry, entries.route) {
-            (entries.route, result) = (old_entry, Err(error));
+        let mut entry = entries.route.filter(|_| result.is_ok()).map(Entry::of);
+        if let Err(error) = self.retire(old_entry, entry) {
+            (entry, result) = (old_entry, Err(error));
         }
-        entries.guards.shrink_to_fit();
-        let written = Box::new(Written { entries, valid_until, intact: result.is_ok() });
-        guards.release(&self.written.insert(*id, written).unwrap_or_default().entries.guards);
+        let written = Written {
+            entry,
+            guards: entries.guards[..].into(),
+            deadline: deadline.map(Box::new),
+            intact: print.filter(|_| result.is_ok()),
+        };
+        if let Some(old) = self.written.insert(*id, written.into()) {
+            guards.release(&old.guards);
+        }
         result
     }
 
-    fn enter(
-        &mut self,
-        new: &layout::Route,
-        old: Option<layout::Route>,
-    ) -> Result<(), NotInstalled> {
+    fn enter(&mut self, new: &layout::Route, old: Option<Entry>) -> Result<(), NotInstalled> {
         if old.is_none_or(|old| old.key != new.key) && self.keys.contains(&new.key) {
             return Err(NotInstalled::TargetTaken);
         }
@@ -115,11 +135,7 @@ impl Routes {
     }
 
     /// Deletes what `new` has not replaced.
-    fn retire(
-        &mut self,
-        old: Option<layout::Route>,
-        new: Option<layout::Route>,
-    ) -> Result<(), NotInstalled> {
+    fn retire(&mut self, old: Option<Entry>, new: Option<Entry>) -> Result<(), NotInstalled> {
         let Some(old) = old else { return Ok(()) };
         if new.is_none_or(|new| new.key != old.key) {
             self.table.delete(&old.key)?;
@@ -134,21 +150,24 @@ impl Routes {
 
     /// The route is forgotten only once it is gone, so that a retry still knows its key.
     pub fn remove(&mut self, id: &RouteId, guards: &mut Guards) -> Result<(), NotInstalled> {
-        self.retire(self.written.get(id).and_then(|old| old.entries.route), None)?;
-        guards.release(&self.written.remove(id).unwrap_or_default().entries.guards);
+        self.retire(self.written.get(id).and_then(|old| old.entry), None)?;
+        if let Some(old) = self.written.remove(id) {
+            guards.release(&old.guards);
+        }
         Ok(())
     }
 
     pub fn verify(&mut self, id: &RouteId, guards: &Guards) -> bool {
         let Some(written) = self.written.get_mut(id) else { return false };
-        written.intact = guards.are_present(&written.entries.guards)
-            && written.entries.route.is_none_or(|entry| self.table.get(&entry.key) == Some(entry));
-        written.intact
+        let is_there = |it: Entry| self.table.get(&it.key).map(fingerprint) == Some(it.fingerprint);
+        let is_intact = guards.are_present(&written.guards) && written.entry.is_none_or(is_there);
+        written.intact = written.intact.filter(|_| is_intact);
+        is_intact
     }
 
     /// Deletes the routes that this agent did not write, and returns how many there were.
     pub fn sweep(&mut self) -> usize {
-        let entries = self.written.values().filter_map(|written| written.entries.route);
+        let entries = self.written.values().filter_map(|written| written.entry);
         let ids: HashSet<u64> = entries.map(|entry| entry.id).collect();
         self.counters.retain(|id| ids.contains(id));
         self.grants = self.keys.iter().filter_map(grant_of).collect();
@@ -156,7 +175,7 @@ impl Routes {
     }
 
     pub fn counts(&self, id: &RouteId) -> Option<Counts> {
-        let entry = self.written.get(id)?.entries.route?;
+        let entry = self.written.get(id)?.entry?;
         let Counters { requests, replies, drops, flows } = self.counters.get(&entry.id)?;
         Some(Counts { requests, replies, drops, flows })
     }

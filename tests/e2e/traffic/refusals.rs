@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::{Timestamp, ToSpan};
 use lab::dns::{self, WHOAMI};
-use lab::{Family::V6, Lab, PATIENCE, Wire, eventually, until, until_eq};
+use lab::{Background, Family::V6, Lab, PATIENCE, Wire, eventually, until, until_eq};
 
 use crate::frames::Segment;
 use crate::harness::scenarios;
@@ -20,6 +20,7 @@ scenarios! {
         past_a_deadline_a_consumer_is_refused_with_or_without_the_agent,
         with_the_map_full_a_consumer_is_refused,
         a_route_that_waits_for_its_producers_interface_drops_silently,
+        a_route_that_is_going_in_refuses_nothing,
         refusals_come_at_a_bounded_rate;
 }
 
@@ -144,6 +145,30 @@ fn a_route_that_waits_for_its_producers_interface_drops_silently(lab: &Lab) {
             assert_eq!(web.try_ask(family.frontend()).unwrap_err().kind(), ErrorKind::WouldBlock);
         }
         site.assert_no_leaks();
+    });
+}
+
+/// An address is guarded a moment before its ports have their routes.
+fn a_route_that_is_going_in_refuses_nothing(lab: &Lab) {
+    Site::each(lab, |site| {
+        let (_producer, web) = (site.producer(0, "resolver"), site.consumer(0, "web"));
+        site.grants[1..].iter().for_each(|grant| lab.api.delete(grant));
+        for _ in 0..5 {
+            lab.api.delete(&site.grants[0]);
+            site.settle();
+            let (socket, question) = (web.udp(0, V6.frontend()), dns::question(WHOAMI));
+            let eager = Background::spawn(move |is_running| {
+                while is_running() {
+                    let _ = socket.send(&question);
+                    std::thread::yield_now();
+                }
+            });
+            lab.api.apply(&site.grants[0]);
+            site.settle();
+            web.ask(V6.frontend());
+            eager.finish();
+            assert_eq!(site.packets("not_allowed"), 0.0);
+        }
     });
 }
 
