@@ -81,9 +81,13 @@ pub fn large(report: &mut Report) {
     idle(&site, &agent, report);
     {
         let _churn = site.churn();
-        let (_, answer) = site.replacements();
+        let (own_floor, answer) = site.replacements();
         let measure = "The shared resolver's replacement against the floor, large, p50";
         report.at_most(measure, 2.0, [answer.median(), floor.median()], "ms");
+        report.note(
+            "The floor during those replacements",
+            format!("p50 {:.2} ms", own_floor.median()),
+        );
         flapping(&site, &floor, report);
         report.progress("  soaking");
         sleep(length.saturating_sub(started.elapsed()));

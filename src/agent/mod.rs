@@ -150,7 +150,8 @@ impl Agent {
         look(&self.state.lock())
     }
 
-    /// Changes the state, and wakes every task that waits on it.
+    /// Changes the state, and wakes the agent's own few tasks. Clients may be many, so each of those
+    /// waits for its own subject, with `State::follow_consumer`.
     fn update<T>(&self, change: impl FnOnce(&mut State, Timestamp) -> T) -> T {
         let (mut state, now) = (self.state.lock(), Timestamp::now());
         let result = change(&mut state, now);

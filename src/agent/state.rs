@@ -160,7 +160,9 @@ impl State {
 
     pub fn next_write(&mut self, now: Timestamp) -> Result<(Subject, Write), Option<Timestamp>> {
         let view = View {
-            controller: &self.controller,
+            node: self.controller.node(),
+            cell: self.controller.cell(),
+            findings: self.controller.findings(),
             health: &self.health,
             is_current: self.standings.are_current(),
             now,

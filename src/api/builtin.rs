@@ -1,11 +1,13 @@
-//! The parts of Pods and Nodes that both routes and lookups read.
+//! The parts of Pods, Nodes and EndpointSlices that both routes and lookups read. Each keeps something
+//! else of them, since what is kept for every object is most of its memory.
 
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{NodeAddress, PodIP};
 use serde::Deserialize;
 
-use super::{Name, Time};
+use super::{Metadata, Name, Time};
+use crate::Key;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -58,6 +60,67 @@ impl NodeStatus {
         let wanted = self.addresses.iter().flatten().filter(|it| types.contains(&&*it.type_));
         wanted.filter_map(|it| ip_address(&it.address))
     }
+}
+
+#[derive(Deserialize)]
+pub struct EndpointSlice {
+    metadata: Metadata,
+    pub ports: Option<Vec<ServicePort>>,
+    pub endpoints: Option<Vec<SliceEntry>>,
+}
+
+impl EndpointSlice {
+    pub fn service(&self, key: &Key) -> Option<Key> {
+        Some(key.sibling(self.metadata.labels.get("kubernetes.io/service-name")?))
+    }
+}
+
+/// A Service's, or a slice's.
+#[derive(Deserialize)]
+pub struct ServicePort {
+    pub name: Option<Name>,
+    pub protocol: Option<Name>,
+    pub port: Option<u16>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SliceEntry {
+    pub addresses: Vec<Name>,
+    pub conditions: EntryConditions,
+    pub target_ref: EntryTarget,
+    pub node_name: Name,
+}
+
+#[derive(Default, Deserialize)]
+pub struct EntryConditions {
+    ready: Option<bool>,
+    serving: Option<bool>,
+    terminating: Option<bool>,
+}
+
+/// What is absent counts as Kubernetes has it.
+impl EntryConditions {
+    pub fn is_ready(&self) -> bool {
+        self.ready.unwrap_or(true)
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.serving.unwrap_or(self.is_ready())
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.terminating.unwrap_or(false)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct EntryTarget {
+    pub kind: Name,
+    pub namespace: Name,
+    pub name: Name,
+    pub uid: Name,
 }
 
 pub fn ip_address(text: &str) -> Option<IpAddr> {

@@ -6,6 +6,7 @@
 
 mod audit;
 mod document;
+mod findings;
 mod inputs;
 mod ledger;
 mod metrics;
@@ -25,10 +26,11 @@ use jiff::Timestamp;
 use prometheus_client::registry::Registry;
 use tracing::debug;
 
+pub use findings::{Findings, Judgement};
 pub use inputs::Probed;
 pub use pods::Sandbox;
 pub use queue::{Lane, Subject};
-pub use view::{Judgement, Trouble};
+pub use view::Trouble;
 
 use crate::Key;
 use crate::cell::Cell;

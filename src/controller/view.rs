@@ -10,22 +10,8 @@ use super::Controller;
 use super::policies::HeldRoute;
 use crate::Key;
 use crate::cell::Cell;
-use crate::clock::{MAX_SKEW, Shift};
 use crate::dataplane::{Device, NotInstalled};
-use crate::plan::digest;
-use crate::pods::RouteReason;
 use crate::route::{RouteId, Target, WorkloadId};
-
-/// What the last reconcile made of a policy or a route.
-pub struct Judgement<'a> {
-    pub uid: &'a str,
-    pub generation: i64,
-    pub is_accepted: bool,
-    pub reason: &'static str,
-    pub message: &'a str,
-    /// A route's Service, and how many of its producers are ready.
-    pub service: Option<(&'a str, Option<usize>)>,
-}
 
 /// A policy or route that the plan gives routes here, which carry nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,52 +42,8 @@ impl Controller {
         tracker.next_deadline().into_iter().chain(of_routes).min().filter(|_| self.has_started)
     }
 
-    /// A route's key has no namespace, and a policy's has.
-    pub fn judgement(&self, key: &Key) -> Option<Judgement<'_>> {
-        let of_policy = self.policies.reconciled.get(key).map(|it| Judgement {
-            uid: &it.uid,
-            generation: it.generation,
-            is_accepted: it.verdict.is_accepted(),
-            reason: it.verdict.reason.into(),
-            message: &it.verdict.message,
-            service: None,
-        });
-        of_policy.or(self.pods.judged.get(key).map(|it| Judgement {
-            uid: &it.uid,
-            generation: it.generation,
-            is_accepted: it.verdict.reason == RouteReason::Accepted,
-            reason: it.verdict.reason.into(),
-            message: &it.verdict.message,
-            service: Some((&it.service, it.verdict.ready_producers)),
-        }))
-    }
-
-    /// The digest of a policy's routes here, if it has any, and whether all are installed.
-    pub fn acknowledge(&self, policy: &Key) -> Option<(String, bool)> {
-        let routes =
-            || self.policies.slots(policy).filter_map(|(key, it)| Some((key, it.route()?)));
-        routes().next()?;
-        Some((
-            digest(routes().map(|(consumer, route)| route.planned(consumer))),
-            routes().all(|(_, route)| self.state(&route.id).is_ok()),
-        ))
-    }
-
     pub fn device(&self, workload: WorkloadId) -> Option<Device> {
         self.ledger.dataplane.device(workload)
-    }
-
-    /// If nodes' clocks could disagree on the verdict right now, when they no longer can.
-    pub fn disputable_until(&self, key: &Key, now: Timestamp) -> Option<Timestamp> {
-        let rivals =
-            self.policies.reconciled.get(key).into_iter().flat_map(|held| &held.verdict.rivals);
-        let involved = rivals.chain([key]).filter_map(|key| self.cell().policies().get(key));
-        let expiry = self.inputs.pods.route(key).and_then(|route| route.valid_until);
-        let boundaries = involved.flat_map(|policy| policy.boundaries()).chain(expiry);
-        let near = boundaries.filter(|time| time.minus(MAX_SKEW) <= now);
-        let ends =
-            near.map(|time| time.plus(MAX_SKEW)).chain(self.policies.settles_at.get(key).copied());
-        ends.filter(|end| *end > now).max()
     }
 
     pub(super) fn state(&self, id: &RouteId) -> Result<(), NotInstalled> {

@@ -24,6 +24,8 @@ impl Dataplane for DryRun {
         Err(NotInstalled::DryRun)
     }
 
+    fn arm_guards(&mut self) {}
+
     fn remove(&mut self, _: &RouteId) -> Result<(), NotInstalled> {
         Ok(())
     }

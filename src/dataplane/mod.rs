@@ -153,7 +153,7 @@ pub trait Dataplane: Send {
 
     /// Follows the last of a consumer's routes. Until then, a packet to a new address that matches none
     /// is dropped silently, so that the client tries again.
-    fn arm_guards(&mut self) {}
+    fn arm_guards(&mut self);
 
     fn remove(&mut self, id: &RouteId) -> Result<(), NotInstalled>;
 

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use super::slice::Slice;
 use super::{Kind, ServiceRoute};
 use crate::Key;
-use crate::api::{Name, NodeStatus, Object, PodSpec, PodStatus, Protocol, parse};
+use crate::api::{Name, NodeStatus, Object, PodSpec, PodStatus, Protocol, ServicePort, parse};
 use crate::selector::Labels;
 
 /// A route without `ports` leads to no more of its Service's than this.
@@ -73,18 +73,11 @@ pub struct NamedPort {
 
 #[derive(Default, Deserialize)]
 pub(super) struct Ports {
-    ports: Option<Vec<WrittenPort>>,
+    ports: Option<Vec<ServicePort>>,
 }
 
-#[derive(Deserialize)]
-pub(super) struct WrittenPort {
-    name: Option<Name>,
-    protocol: Option<Name>,
-    port: Option<u16>,
-}
-
-pub(super) fn named_ports(ports: Option<Vec<WrittenPort>>) -> Box<[NamedPort]> {
-    let read = |port: WrittenPort| {
+pub(super) fn named_ports(ports: Option<Vec<ServicePort>>) -> Box<[NamedPort]> {
+    let read = |port: ServicePort| {
         let protocol = match port.protocol.as_deref() {
             None | Some("TCP") => Protocol::Tcp,
             Some("UDP") => Protocol::Udp,

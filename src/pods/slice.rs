@@ -3,12 +3,11 @@
 use std::net::IpAddr;
 
 use itertools::Itertools;
-use serde::Deserialize;
 
 use super::ProducerState;
-use super::objects::{NamedPort, WrittenPort, named_ports};
+use super::objects::{NamedPort, named_ports};
 use crate::Key;
-use crate::api::{Metadata, Name, ip_address};
+use crate::api::{EndpointSlice, EntryTarget, SliceEntry, ip_address};
 use crate::route::{NodeId, WorkloadId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,45 +28,13 @@ pub struct Entry {
     pub state: ProducerState,
 }
 
-#[derive(Deserialize)]
-pub(super) struct Written {
-    metadata: Metadata,
-    ports: Option<Vec<WrittenPort>>,
-    endpoints: Option<Vec<Endpoint>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Endpoint {
-    addresses: Vec<Name>,
-    conditions: Conditions,
-    target_ref: Reference,
-    node_name: Name,
-}
-
-#[derive(Default, Deserialize)]
-struct Conditions {
-    ready: Option<bool>,
-    serving: Option<bool>,
-    terminating: Option<bool>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Reference {
-    kind: Name,
-    namespace: Name,
-    name: Name,
-    uid: Name,
-}
-
 impl Slice {
     /// A slice of no Service counts as absent.
-    pub(super) fn trim(key: &Key, slice: Written) -> Option<Self> {
-        let service = key.sibling(slice.metadata.labels.get("kubernetes.io/service-name")?);
+    pub(super) fn trim(key: &Key, slice: EndpointSlice) -> Option<Self> {
+        let service = slice.service(key)?;
         let endpoints = slice.endpoints.into_iter().flatten();
         let (entries, names): (Vec<_>, Vec<_>) =
-            endpoints.filter_map(|it| it.trim(key.namespace())).unzip();
+            endpoints.filter_map(|it| Entry::trim(it, key.namespace())).unzip();
         let shared = names.iter().map(String::as_str).reduce(common_prefix).unwrap_or_default();
         let rests = names.iter().map(|name| &name[shared.len()..]);
         Some(Self {
@@ -92,25 +59,25 @@ impl Slice {
     }
 }
 
-impl Endpoint {
-    fn trim(self, namespace: &str) -> Option<(Entry, String)> {
-        let Reference { kind, namespace: theirs, name, uid } = self.target_ref;
+impl Entry {
+    /// With its pod's name.
+    fn trim(written: SliceEntry, namespace: &str) -> Option<(Self, String)> {
+        let SliceEntry { addresses, conditions, target_ref, node_name } = written;
+        let EntryTarget { kind, namespace: theirs, name, uid } = target_ref;
         let is_own_pod =
             kind == "Pod" && (theirs.is_empty() || theirs == namespace) && !name.is_empty();
-        // Kubernetes takes an absent `ready` for true, and an absent `serving` for the same as `ready`.
-        let Conditions { ready, serving, terminating } = self.conditions;
-        let state = match terminating.unwrap_or(false) {
-            _ if !is_own_pod || self.node_name.is_empty() => ProducerState::NotAPodOfTheNamespace,
-            false if ready.unwrap_or(true) => ProducerState::Ready,
-            true if serving.or(ready).unwrap_or(true) => ProducerState::Terminating,
+        let state = match conditions.is_terminating() {
+            _ if !is_own_pod || node_name.is_empty() => ProducerState::NotAPodOfTheNamespace,
+            false if conditions.is_ready() => ProducerState::Ready,
+            true if conditions.is_serving() => ProducerState::Terminating,
             _ => ProducerState::NotReady,
         };
         // Pods in files have no UID, and go by their key instead.
         let uid = if uid.is_empty() { Key::new(namespace, &name).to_string().into() } else { uid };
-        let entry = Entry {
+        let entry = Self {
             workload: WorkloadId::of(namespace, &uid),
-            node: NodeId::of(&self.node_name),
-            address: ip_address(self.addresses.first()?)?,
+            node: NodeId::of(&node_name),
+            address: ip_address(addresses.first()?)?,
             state,
         };
         Some((entry, name.escape_debug().take(253).collect()))

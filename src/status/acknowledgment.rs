@@ -19,20 +19,19 @@ pub(super) fn review(
     ttl: SignedDuration,
     view: &View<'_>,
 ) -> Need {
-    let controller = view.controller;
-    let node = controller.node();
+    let View { node, cell, findings, .. } = *view;
     let patch = |operations: Vec<PatchOperation>| Write::patch_status(key, stored, operations);
     let without_entry = || match &stored.own {
         Some((position, _)) => Need::Own(patch(withdraw(*position, node))),
         None => review_others(key, stored, None, view),
     };
     // Stored but absent means that only a finalizer holds it.
-    let Some(policy) = controller.cell().policies().get(key) else { return without_entry() };
-    if !controller.judgement(key).is_some_and(|it| stored.is_of(&it)) {
+    let Some(policy) = cell.policies().get(key) else { return without_entry() };
+    if !findings.judgement(key).is_some_and(|it| stored.is_of(&it)) {
         return Need::Nothing;
     }
     let is_due = !ttl.is_zero() && policy.vpc.is_some();
-    let Some((input_digest, ready)) = is_due.then(|| controller.acknowledge(key)).flatten() else {
+    let Some((input_digest, ready)) = is_due.then(|| findings.acknowledge(key)).flatten() else {
         return without_entry();
     };
 

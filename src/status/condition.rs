@@ -16,7 +16,7 @@ const MAX_EVENT_NOTE: usize = 1024;
 
 pub(super) fn review(key: &Key, stored: &StoredStatus, view: &View<'_>) -> Need {
     // Otherwise a reconcile is on its way, and will ask for another review.
-    let Some(verdict) = view.controller.judgement(key).filter(|it| stored.is_of(it)) else {
+    let Some(verdict) = view.findings.judgement(key).filter(|it| stored.is_of(it)) else {
         return Need::Nothing;
     };
     let status = if verdict.is_accepted { Truth::True } else { Truth::False };
@@ -38,7 +38,7 @@ pub(super) fn review(key: &Key, stored: &StoredStatus, view: &View<'_>) -> Need 
     if !view.is_current {
         return Need::Review(view.now.plus(SignedDuration::from_secs(2)));
     }
-    if let Some(end) = view.controller.disputable_until(key, view.now) {
+    if let Some(end) = view.findings.disputable_until(key, view.now) {
         return Need::Review(end);
     }
 
@@ -56,8 +56,7 @@ pub(super) fn review(key: &Key, stored: &StoredStatus, view: &View<'_>) -> Need 
     let is_news = old.is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message));
     Need::Contended(Write {
         content: Some(fingerprint((&stored.uid, stored.generation, &new.message, verdict.service))),
-        follow_up: is_news
-            .then(|| Box::new(event(key, stored, &new, view.controller.node(), view.now))),
+        follow_up: is_news.then(|| Box::new(event(key, stored, &new, view.node, view.now))),
         ..Write::patch_status(key, stored, operations)
     })
 }

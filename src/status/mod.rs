@@ -23,8 +23,9 @@ use tracing::{debug, warn};
 pub use stored::StoredStatus;
 pub use write::Write;
 
+use crate::cell::Cell;
 use crate::clock::{Shift, signed};
-use crate::controller::Controller;
+use crate::controller::Findings;
 use crate::health::Prober;
 use crate::key::{Key, fingerprint};
 use crate::server::{Counters, register};
@@ -54,7 +55,9 @@ pub type Subject = (Topic, Key);
 
 /// What the reviews read.
 pub struct View<'a> {
-    pub controller: &'a Controller,
+    pub node: &'a str,
+    pub cell: &'a Cell,
+    pub findings: Findings<'a>,
     pub health: &'a Prober,
     /// No watch is known to be behind.
     pub is_current: bool,
@@ -143,9 +146,7 @@ impl Outbox {
         let (topic, key) = subject;
         let stored = self.stored.get(key);
         let version = match topic {
-            Topic::Report => {
-                view.controller.cell().reports().get(key).map(|report| &report.resource_version)
-            }
+            Topic::Report => view.cell.reports().get(key).map(|report| &report.resource_version),
             _ => stored.map(|stored| &stored.resource_version),
         };
         let version = version.map(|version| version.parse().unwrap_or(0));

@@ -18,15 +18,14 @@ const ABANDONED: SignedDuration = SignedDuration::from_mins(10);
 const SOON: SignedDuration = SignedDuration::from_secs(2);
 
 pub(super) fn review(key: &Key, view: &View<'_>) -> Need {
-    match (view.health.duty(key), view.controller.cell().reports().get(key)) {
+    match (view.health.duty(key), view.cell.reports().get(key)) {
         (Some(duty), stored) => review_own(key, duty, stored, view),
         (None, None) => Need::Nothing,
         (None, Some(_)) if !view.health.is_planned() || !view.is_current => {
             Need::Review(view.now.plus(SOON))
         }
         (None, Some(report))
-            if *key
-                == report_key(&report.endpoint, &report.endpoint_uid, view.controller.node()) =>
+            if *key == report_key(&report.endpoint, &report.endpoint_uid, view.node) =>
         {
             Need::Own(delete(report))
         }
@@ -67,7 +66,7 @@ fn review_own(key: &Key, duty: &Duty, stored: Option<&Report>, view: &View<'_>) 
         "spec": {
             "endpointName": duty.endpoint.name(),
             "endpointUID": duty.endpoint_uid,
-            "node": view.controller.node(),
+            "node": view.node,
             "producers": entries,
         },
     });
@@ -81,7 +80,7 @@ fn entries(duty: &Duty, view: &View<'_>) -> Vec<ProducerHealth> {
         namespace: probe.producer.namespace().into(),
         name: probe.producer.name().into(),
         attachment_uid: probe.uid.to_string(),
-        node: view.controller.node().into(),
+        node: view.node.into(),
         port: probe.port,
         state: decision.state,
         reason: <&str>::from(decision.reason).into(),

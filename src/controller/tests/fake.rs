@@ -112,6 +112,8 @@ impl Dataplane for Fake {
             .unwrap_or(Ok(()))
     }
 
+    fn arm_guards(&mut self) {}
+
     fn remove(&mut self, id: &RouteId) -> Result<(), NotInstalled> {
         self.0.lock().remove(id)
     }

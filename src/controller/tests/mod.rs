@@ -273,7 +273,7 @@ fn an_edit_is_judged_once_it_is_applied_although_a_producer_never_stops_flapping
             Change::Delete(flapper)
         }]);
         rig.step();
-        rig.controller.judgement(&Key::new("blue", "dns")).unwrap().generation == 2
+        rig.controller.findings().judgement(&Key::new("blue", "dns")).unwrap().generation == 2
     };
     assert!((0..500).find(is_judged).is_some());
     assert!(rig.kernel.0.lock().routes.keys().all(|it| it.target.address.to_string() == "fd53::2"));
@@ -293,7 +293,9 @@ fn a_verdict_near_a_deadline_is_disputable_for_the_clock_skew() {
     let (blue, mut rig) = blue();
     rig.apply(&[Change::Put(blue.policy.valid_until(NOW + 60.seconds()))]);
     let at = |seconds: i64| {
-        rig.controller.disputable_until(&Key::new("blue", "dns"), NOW + seconds.seconds())
+        rig.controller
+            .findings()
+            .disputable_until(&Key::new("blue", "dns"), NOW + seconds.seconds())
     };
     let settled = Some(NOW + 65.seconds());
     assert_eq!([at(54), at(55), at(64), at(65)], [None, settled, settled, None]);

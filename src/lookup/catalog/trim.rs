@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use internment::ArcIntern;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
@@ -15,11 +14,15 @@ use serde::Deserialize;
 use super::entries::Entry;
 use super::pods::{Pod, Template};
 use super::services::{Holder, Service, Slice};
-use crate::api::{self, Metadata, Name, NodeStatus, Object, PodSpec, PodStatus, ip_address, parse};
+use crate::api::{
+    self, EndpointSlice, EntryTarget, Metadata, Name, NodeStatus, Object, PodSpec, PodStatus,
+    ip_address, parse,
+};
 use crate::cell::Attachment;
 use crate::key::{Key, fingerprint};
 use crate::lookup::Settings;
 use crate::lookup::rule::Root;
+use crate::pods;
 use crate::watch::Collection;
 
 /// The kinds that lookups read.
@@ -66,10 +69,10 @@ impl Resource {
         let entries = GroupVersionKind::gvk("networking.istio.io", "v1beta1", "ServiceEntry");
         Collection::new(match self {
             Self::ServiceEntry => ApiResource::from_gvk_with_plural(&entries, "serviceentries"),
-            Self::Node => ApiResource::erase::<core::Node>(&()),
-            Self::Service => ApiResource::erase::<core::Service>(&()),
-            Self::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
-            Self::Pod => ApiResource::erase::<core::Pod>(&()),
+            Self::Node => pods::Kind::Node.resource(),
+            Self::Service => pods::Kind::Service.resource(),
+            Self::EndpointSlice => pods::Kind::Slice.resource(),
+            Self::Pod => pods::Kind::Pod.resource(),
             Self::Attachment => api::Kind::Attachment.resource(),
         })
         .optional(self.is_optional())
@@ -193,26 +196,19 @@ fn node(node: Object<Option<serde::de::IgnoredAny>, NodeStatus>) -> Vec<IpAddr> 
 }
 
 fn slice(key: &Key, slice: EndpointSlice) -> Slice {
-    let service =
-        slice.metadata.labels.and_then(|mut labels| labels.remove("kubernetes.io/service-name"));
-    // Kubernetes takes an absent condition for true.
-    let ready = slice
-        .endpoints
-        .into_iter()
-        .filter(|it| it.conditions.as_ref().and_then(|it| it.ready) != Some(false));
-    let listed = ready.flat_map(|endpoint| {
-        let holder = match endpoint.target_ref.filter(|it| it.kind.as_deref() == Some("Pod")) {
-            Some(core::ObjectReference { uid: Some(uid), .. }) if !uid.is_empty() => {
-                Holder::of(fingerprint(Name::from(uid)))
-            }
-            Some(core::ObjectReference { name: Some(name), namespace, .. }) => Holder::of(
-                fingerprint(Key::new(namespace.as_deref().unwrap_or(key.namespace()), &name)),
-            ),
+    let service = slice.service(key).unwrap_or_else(|| key.sibling(""));
+    let ready = slice.endpoints.into_iter().flatten().filter(|it| it.conditions.is_ready());
+    let listed = ready.flat_map(|entry| {
+        let EntryTarget { kind, namespace, name, uid } = entry.target_ref;
+        let namespace = if namespace.is_empty() { key.namespace() } else { &namespace };
+        let holder = match &*kind {
+            "Pod" if !uid.is_empty() => Holder::of(fingerprint(uid)),
+            "Pod" if !name.is_empty() => Holder::of(fingerprint(Key::new(namespace, &name))),
             _ => Holder::ANY,
         };
-        endpoint.addresses.into_iter().filter_map(move |text| Some((ip_address(&text)?, holder)))
+        entry.addresses.into_iter().filter_map(move |text| Some((ip_address(&text)?, holder)))
     });
-    Slice { service: key.sibling(&service.unwrap_or_default()), ready: listed.collect() }
+    Slice { service, ready: listed.collect() }
 }
 
 /// Goes by how Deployments and CronJobs name what they own, which saves watching those kinds.
