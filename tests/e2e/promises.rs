@@ -20,7 +20,9 @@ scenarios! {
         plans_and_explanations_keep_their_json_and_their_exit_status,
         the_lookup_server_keeps_its_routes_json_and_metrics,
         resources_stored_under_the_releases_crds_open_whole;
-    [Root, Release] => the_agent_keeps_its_routes_json_and_metrics;
+    [Root, Release] =>
+        the_agent_keeps_its_routes_json_and_metrics,
+        the_commands_on_a_cluster_keep_their_json_and_their_exit_status;
 }
 
 fn both<T>(ask: impl Fn(&Path) -> T) -> [T; 2] {
@@ -98,6 +100,42 @@ fn plans_and_explanations_keep_their_json_and_their_exit_status() {
         if arguments.starts_with("plan") {
             let [old, new] = [old, new].map(|it| serde_json::from_slice(&it.stdout).unwrap());
             assert_kept(&old, &new, arguments);
+        }
+    }
+}
+
+fn the_commands_on_a_cluster_keep_their_json_and_their_exit_status(lab: &Lab) {
+    let (node, blue) = (lab.node("node-a"), lab.tenant("blue", 1, V6));
+    let _workloads = [lab.resolver(&node, "resolver", &[&blue]), lab.consumer(&node, "web", &blue)];
+    lab.api.apply(&pod("shop/web", &["10.0.0.1"]));
+    let agent = lab.agent(&node).start();
+    let diff = |name: &str| {
+        let file = lab.path("policy.json");
+        let policy = blue.policies[0].clone().without("/metadata/uid").set("/metadata/name", name);
+        std::fs::write(&file, policy.to_string()).unwrap();
+        format!("diff -f {}", file.display())
+    };
+    for (arguments, status) in [
+        (format!("wait {}", blue.policies[0].key()), 0),
+        ("wait blue/none".into(), 2),
+        (diff(blue.policies[0].name()), 0),
+        (diff("rival"), 1),
+        ("lookup -ojson 10.0.0.1 shop/web".into(), 0),
+        ("lookup -ojson 10.0.0.2".into(), 1),
+        (format!("routes -ojson --admin-addr {}", agent.admin.address), 0),
+    ] {
+        let [old, new] = both(|binary| {
+            let mut command = Command::new(binary);
+            command.env("KUBECONFIG", lab.control_plane.kubeconfig("admin"));
+            command.args(arguments.split(' ')).output().unwrap()
+        });
+        assert_eq!([old.status.code(), new.status.code()], [Some(status); 2], "{arguments}");
+        if arguments.contains("-ojson") {
+            let [old, new] = [old, new].map(|it| {
+                let values = serde_json::Deserializer::from_slice(&it.stdout).into_iter::<Value>();
+                values.map(Result::unwrap).collect()
+            });
+            assert_kept(&old, &new, &arguments);
         }
     }
 }

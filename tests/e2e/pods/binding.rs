@@ -43,6 +43,10 @@ fn a_new_pods_first_query_is_answered_from_either_node(lab: &Lab) {
     assert_eq!(agents[1].0.metric("serviceroute_pod_start_held_seconds_count"), 2.0);
     assert_eq!(agents[1].0.metric(r#"serviceroute_pods_served{route="dns"}"#), 2.0);
     assert_eq!(agents[1].0.metric(r#"serviceroute_route_flows_total{route="dns"}"#), 2.0);
+    for direction in ["request", "reply"] {
+        let packets = format!(r#"serviceroute_route_packets_total{{direction="{direction}"}}"#);
+        assert_eq!(agents[1].0.metric(&packets), 2.0);
+    }
 }
 
 /// One node with a resolver, and a route to it for the namespace `shop`.

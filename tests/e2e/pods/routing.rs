@@ -10,12 +10,14 @@ use serde_json::json;
 
 use crate::harness::scenarios;
 use crate::probes::accepted;
+use crate::site::{Site, Source};
 
 scenarios! {
     [] => the_server_and_the_planner_refuse_the_same_routes;
     [Root] =>
         locality_and_state_decide_who_gets_new_flows,
         a_crashed_producer_gets_no_query,
+        a_terminating_consumer_keeps_its_routes,
         a_connection_outlives_the_name_of_its_port,
         one_address_leads_each_tenant_to_its_own_backend_and_a_tie_refuses_one_pod,
         a_slice_cannot_lead_to_another_namespaces_pod,
@@ -135,6 +137,19 @@ fn a_connection_outlives_the_name_of_its_port(lab: &Lab) {
     lab.api.apply_all(slices.map(|slice| slice.set("/ports/1/name", "stream")));
     until_eq(connects, true);
     dns::ask_over(&mut open).unwrap();
+}
+
+fn a_terminating_consumer_keeps_its_routes(lab: &Lab) {
+    let mut site = Site::new(lab, Source::Pods);
+    site.start(&[]);
+    let (_producer, web) = (site.producer(0, "resolver"), site.consumer(1, "web"));
+    site.settle();
+    let events = || site.agents[1].metric(r#"serviceroute_events_total{kind="Pod"}"#);
+    let before = events();
+    site.terminate(&web);
+    until(events, |count| *count >= before + 2.0);
+    site.settle();
+    assert_eq!(web.ask(V4.frontend()).producer, "resolver");
 }
 
 fn a_crashed_producer_gets_no_query(lab: &Lab) {

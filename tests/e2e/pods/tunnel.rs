@@ -13,6 +13,7 @@ scenarios! {
     [Root] =>
         rotating_the_secret_loses_no_packet,
         agents_may_read_no_other_secret,
+        the_port_can_be_changed,
         cleanup_removes_the_device;
     [Root, Program("ethtool")] => a_packet_with_any_bit_of_its_token_wrong_reaches_nobody;
 }
@@ -32,6 +33,19 @@ fn capture_request(wire: &Wire) -> Vec<u8> {
             && frame[VXLAN + 6] & 3 == 0
     })
     .split_off(VXLAN)
+}
+
+fn the_port_can_be_changed(lab: &Lab) {
+    let mut site = Site::new(lab, Source::Pods);
+    let (_producer, web) = (site.producer(0, "resolver"), site.consumer(1, "web"));
+    for port in [8479u16, 9000] {
+        site.start(&[&format!("--tunnel-port={port}")]);
+        site.settle();
+        let wire = Wire::open(&site.nodes[1].netns, "eth0");
+        let answer = lab::eventually(|| web.try_ask(V4.frontend()));
+        assert_eq!(answer.producer, "resolver");
+        wire.capture(|frame| frame.len() > VXLAN + 50 && frame[36..38] == port.to_be_bytes());
+    }
 }
 
 fn rotating_the_secret_loses_no_packet() {
