@@ -227,7 +227,7 @@ fn resources_stored_under_the_releases_crds_open_whole() {
             .join("---\n");
         serde_saphyr::from_multiple(&text).unwrap().into_iter().map(Object).collect_vec()
     });
-    lab.api.install(old.clone());
+    lab.install(old.clone());
     let blue = lab.tenant_with("blue", 1, V6, |it| it.spread(53).set("/spec/region", "north"));
     let resolver =
         lab.api.apply(&attachment("resolver", &lab::resolvers_vpc(), "node-a").resolver());
@@ -252,7 +252,7 @@ fn resources_stored_under_the_releases_crds_open_whole() {
     };
     let (before, planned) = (stored(), plan(&assets::release()));
 
-    lab.api.install(new.clone());
+    lab.install(new.clone());
     // A new server has nothing cached under the old schemas.
     lab.control_plane.restart();
     assert!(before.iter().all(|objects| !objects.is_empty()));

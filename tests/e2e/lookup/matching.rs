@@ -32,7 +32,7 @@ fn fill(lab: &Lab) {
     let fixed = |key, addresses: &[&str]| {
         service_entry(key, "STATIC", &["a.example"]).set("/spec/addresses", addresses)
     };
-    lab.api.install([service_entry_crd()]);
+    lab.install([service_entry_crd()]);
     lab.api.apply_all([
         node("node-a", "192.168.0.1", "203.0.113.1"),
         node("node-b", "192.168.0.2", "203.0.113.2"),
@@ -152,7 +152,7 @@ fn both_sources_follow_hosts_and_a_late_istio() {
     expect("198.51.100.1", "NotFound");
 
     publish("db.test", "198.51.100.1");
-    lab.api.install([service_entry_crd()]);
+    lab.install([service_entry_crd()]);
     let entry = lab.api.apply(&service_entry(
         "mesh/db",
         "DNS",

@@ -146,7 +146,7 @@ fn diff_cuts_a_conflict_with_many_tenants_short(lab: &Lab) {
 fn an_agent_warns_of_an_older_api_group() {
     let lab = Lab::start(BINARY);
     let older = lab::builtin::service_entry_crd().set("/spec/group", "network.datumapis.com");
-    lab.api.install([older.set("/metadata/name", "serviceentries.network.datumapis.com")]);
+    lab.install([older.set("/metadata/name", "serviceentries.network.datumapis.com")]);
     let agent = lab.dry_run("node-a").start();
     until(
         || agent.process.log(),

@@ -182,7 +182,7 @@ fn a_pod_is_not_held_for_an_api_server_that_is_down() {
 
 fn it_needs_none_of_the_platforms_crds_and_writes_nothing_for_a_pod() {
     let lab = &Lab::without_crds(BINARY);
-    lab.api.install(lab::objects::read(&lab::repository().join("crds/owned.yaml")).pop());
+    lab.install(lab::objects::read(&lab::repository().join("crds/owned.yaml")).pop());
     let (node, _resolver) = shop(lab);
     let (agent, mut plugin, _runtime) = with_runtime(lab, &node, &[]);
     lab::run(lab.serviceroute().args(["wait", "csvcroute/dns"]));

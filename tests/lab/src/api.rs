@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use ureq::http::Request;
 use ureq::tls::TlsConfig;
 
-use crate::eventually;
 use crate::objects::{API_VERSION, KINDS, Object};
 
 #[derive(Clone)]
@@ -123,16 +122,6 @@ impl Api {
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
         serde_json::from_value(self.request("GET", path, None).unwrap()["items"].take()).unwrap()
-    }
-
-    /// Applies CRDs, and waits until their kinds are served.
-    pub fn install(&self, crds: impl IntoIterator<Item = Object>) {
-        for crd in crds.into_iter().map(|crd| self.apply(&crd)).collect::<Vec<_>>() {
-            let [group, version, plural] =
-                ["/spec/group", "/spec/versions/0/name", "/spec/names/plural"]
-                    .map(|pointer| crd.pointer(pointer).and_then(Value::as_str).unwrap());
-            eventually(|| self.request("GET", &format!("/apis/{group}/{version}/{plural}"), None));
-        }
     }
 
     pub(crate) fn delete_everything(&self) {

@@ -35,7 +35,7 @@ pub struct ControlPlane {
     etcd_urls: [String; 2],
     server: RefCell<Option<Process>>,
     etcd: RefCell<Option<Process>>,
-    _relay: Option<Relay>,
+    relay: Option<Relay>,
 }
 
 impl ControlPlane {
@@ -61,8 +61,13 @@ impl ControlPlane {
             etcd_urls: Default::default(),
             server: RefCell::default(),
             etcd: RefCell::default(),
-            _relay: Some(relay),
+            relay: Some(relay),
         })
+    }
+
+    /// As opposed to the host's.
+    pub(crate) fn is_own(&self) -> bool {
+        self.relay.is_none()
     }
 
     pub(crate) fn start(sandbox: &Sandbox) -> Self {
@@ -77,7 +82,7 @@ impl ControlPlane {
             etcd_urls: [client, peer].map(|port| format!("http://127.0.0.1:{port}")),
             server: RefCell::default(),
             etcd: RefCell::default(),
-            _relay: None,
+            relay: None,
         };
         this.start_etcd();
         this.restart();

@@ -109,7 +109,25 @@ impl Lab {
 
     pub fn install_crds(&self) {
         let files = ["crds/owned.yaml", "crds/platform/platform.yaml"];
-        self.api.install(files.iter().flat_map(|file| objects::read(&repository().join(file))));
+        self.install(files.iter().flat_map(|file| objects::read(&repository().join(file))));
+    }
+
+    /// Applies CRDs, and waits until their kinds are served.
+    pub fn install(&self, crds: impl IntoIterator<Item = objects::Object>) {
+        for crd in crds.into_iter().map(|crd| self.api.apply(&crd)).collect::<Vec<_>>() {
+            let [group, version, plural] =
+                ["/spec/group", "/spec/versions/0/name", "/spec/names/plural"]
+                    .map(|pointer| crd.pointer(pointer).and_then(|it| it.as_str()).unwrap());
+            let path = format!("/apis/{group}/{version}/{plural}?timeout=20s");
+            within(PATIENCE * 2, || {
+                self.api.request("GET", &path, None).inspect_err(|refusal| {
+                    // Rarely, the server's new connection to etcd for a kind hangs.
+                    if matches!(refusal.code, 0 | 504) && self.control_plane.is_own() {
+                        self.control_plane.restart();
+                    }
+                })
+            });
+        }
     }
 
     /// Deletes every object of the kinds that the product reads or writes, so that the lab can be used again.
