@@ -317,6 +317,9 @@ fn the_agent_is_killed_in_its_first_pass(lab: &Lab) {
     drop(doomed);
     day.agent = lab.agent(&day.node).start();
     assert_eq!(hooked(), 400 + 4);
+    // Unhooking them all at once holds the whole machine's RTNL lock for seconds. That stalls the agents of
+    // other scenarios, and a real runtime then stops waiting for them.
+    (0..200).for_each(|n| day.node.netns.ip(&format!("link delete blue-c{n}")));
     day.end();
 }
 
