@@ -111,10 +111,10 @@ fn a_first_request_waits_for_no_neighbour_discovery(lab: &Lab) {
             .netns
             .ip(&format!("address flush dev {0}\nneighbour flush dev {0}", producer.interface));
         dialling(&consumers).for_each(|(web, family)| drop(web.ask(family.frontend())));
-        assert_eq!(
-            site.nodes[0].netns.run(&format!("ip neighbour show dev {}", producer.interface)),
-            ""
-        );
+        let known =
+            site.nodes[0].netns.run(&format!("ip neighbour show dev {}", producer.interface));
+        // The producer's own router solicitations may leave its link-local address there at any time.
+        assert!(known.lines().all(|entry| entry.starts_with("fe80:")), "{known}");
     });
 }
 
