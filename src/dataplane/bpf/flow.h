@@ -78,6 +78,16 @@ static __always_inline void discount_flow(__u32 account) {
         __sync_fetch_and_add(&totals->accounts, -1);
 }
 
+/* Another node may forget a consumer's flow, and give its tuple to one with the same address. */
+static __always_inline void move_flow(struct flow *flow, __u32 account) {
+    __u32 former = flow->account;
+    struct ring *totals = former == account ? NULL : only_entry(&ring);
+    if (totals && __sync_val_compare_and_swap(&flow->account, former, account) == former) {
+        count_flow(totals, account);
+        discount_flow(former);
+    }
+}
+
 /* Deletes the flow, unless a packet has renewed it since the caller judged it by `last_seen`. */
 static __noinline bool forget_flow(struct flow *flow, __u64 last_seen) {
     if (!last_seen || __sync_val_compare_and_swap(&flow->last_seen, last_seen, 0) != last_seen)

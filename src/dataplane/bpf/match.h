@@ -98,10 +98,12 @@ __noinline int match_request(struct __sk_buff *skb) {
         __builtin_memset(flow->acknowledged, 0, sizeof *flow - offsetof(struct flow, acknowledged));
     if (!trip->has_opened || is_tcp)
         note_packet(flow, header, TO_PRODUCER);
-    if (trip->from & TUNNEL_CONSUMER_HOP)
+    if (trip->from & TUNNEL_CONSUMER_HOP) {
         trip->flow.return_to = trip->outer[SOURCE];
-    else
+        move_flow(flow, trip->route.consumer);
+    } else {
         read_return_macs(skb, &trip->flow.return_to);
+    }
     flow->return_to = trip->flow.return_to;
     return CONTINUE;
 }

@@ -55,6 +55,11 @@ fn a_consumer_that_hoards_flows_loses_only_its_own(lab: &Lab) {
         let mut producer = site.producer(0, "resolver");
         let quiet = [site.consumer(0, "quiet-a"), site.consumer(1, "quiet-b")];
         let (hoarders, servers) = (site.consumers(), take_over(&mut producer));
+        // Attachments share an address, so with few ports a quiet one often gets a tuple that its own node has
+        // forgotten, and that the producer's node still holds as the hoarder's.
+        for web in quiet.iter().chain(&hoarders) {
+            web.netns.sysctl("ipv4/ip_local_port_range", "40000 40999");
+        }
         let ask = |(web, family)| OpenQuery::send(web, family, &servers[family as usize]);
         let mut slow: Vec<_> = dialling(&quiet).map(ask).collect();
         for _ in 0..20 {
