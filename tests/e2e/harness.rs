@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::process::{Command, ExitCode};
+use std::sync::{PoisonError, RwLock};
 use std::{env, panic, thread};
 
 use lab::{Lab, assets};
@@ -28,8 +29,11 @@ macro_rules! scenarios {
 }
 pub(crate) use scenarios;
 
+#[derive(PartialEq)]
 pub enum Need {
     Root,
+    /// No other scenario runs meanwhile.
+    WholeMachine,
     Docker,
     /// A program on `PATH`.
     Program(&'static str),
@@ -97,7 +101,14 @@ pub fn trial<S>(
     needs: &'static [Need],
     scenario: impl Scenario<S>,
 ) -> Trial {
+    static MACHINE: RwLock<()> = RwLock::new(());
     Trial::ignorable_test(format!("{file}::{name}"), || {
+        let (_whole, _share);
+        if needs.contains(&Need::WholeMachine) {
+            _whole = MACHINE.write().unwrap_or_else(PoisonError::into_inner);
+        } else {
+            _share = MACHINE.read().unwrap_or_else(PoisonError::into_inner);
+        }
         if let Some(reason) = needs.iter().find_map(Need::unmet) {
             return Ok(Completion::ignored_with(reason));
         }

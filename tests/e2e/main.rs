@@ -29,8 +29,8 @@ mod withdrawal;
 
 fn main() -> std::process::ExitCode {
     harness::run([
-        // The slowest come first, so that they overlap the rest.
         cluster::scenarios(),
+        // The slowest come first, so that they overlap the rest.
         faults::scenarios(),
         traffic::scenarios(),
         pods::scenarios(),
