@@ -183,6 +183,11 @@ fn strays_that_match_no_flow_go_nowhere(lab: &Lab) {
     tagged.splice(12..12, [0x81, 0, 0, 0]);
     wire.send(&tagged);
     until_eq(|| packets(&agent, "not_allowed"), 2.0);
+
+    // It would ignore two of them as well.
+    tagged.splice(12..12, [0x81, 0, 0, 0]);
+    wire.send(&tagged);
+    until_eq(|| packets(&agent, "bad_grant"), 1.0);
     assert_eq!(packets(&agent, "request"), 1.0);
 }
 

@@ -20,13 +20,17 @@ static __always_inline struct interface *interface_of(const struct __sk_buff *sk
 
 SEC("classifier")
 int from_workload(struct __sk_buff *skb) {
-    if (hides_behind_tags(skb))
-        return TCX_DROP;
     struct interface *interface = interface_of(skb);
     struct trip *trip = start_trip();
-    if (!interface || !trip || is_dormant() || !read_packet(skb, &trip->header))
+    if (!interface || !trip || is_dormant())
         return TCX_NEXT;
     trip->from = interface->id;
+    if (hides_behind_tags(skb)) {
+        trip->header = (struct header){};
+        return finish(OUTCOME_BAD_GRANT);
+    }
+    if (!read_packet(skb, &trip->header))
+        return TCX_NEXT;
     /* The node might forward it onto the fabric, where it would be believed. */
     return finish(is_wrapped(&trip->header) ? OUTCOME_BAD_GRANT : handle(skb, trip));
 }
