@@ -95,10 +95,13 @@ fn describe(line: &Line) -> String {
     };
     let style = if reason.is_some() { BAD } else { GOOD };
     let protocol = around("/", &protocol.map(|it| it.to_string()), "");
-    let (reason, consumer) = (around(" ", reason, ""), around("", consumer, " "));
-    let (producer, route) = (around(" ", producer, ""), around("  route ", route, ""));
+    let is_stray_reply = reason.as_deref() == Some("no_flow") && consumer.is_none();
+    let (sender, receiver) =
+        if is_stray_reply { (producer, consumer) } else { (consumer, producer) };
+    let (reason, sender) = (around(" ", reason, ""), around("", sender, " "));
+    let (receiver, route) = (around(" ", receiver, ""), around("  route ", route, ""));
     format!(
-        "{time:.3}  {style}{verdict}{reason}{style:#}  {consumer}{source} -> {destination}{protocol}{producer}{route}"
+        "{time:.3}  {style}{verdict}{reason}{style:#}  {sender}{source} -> {destination}{protocol}{receiver}{route}"
     )
 }
 

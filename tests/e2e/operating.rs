@@ -6,7 +6,10 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use lab::objects::{self, LOCATOR, Object};
-use lab::{Family::V4, Lab, PATIENCE, Signal, Traffic, Wire, dns, eventually, until, until_eq};
+use lab::{
+    Agent, Family::V4, Lab, PATIENCE, Signal, Traffic, Wire, dns, eventually, repository, until,
+    until_eq,
+};
 use serde_json::{Value, json};
 
 use crate::frames::Segment;
@@ -16,6 +19,7 @@ use crate::site::{Site, Source};
 scenarios! {
     [Root] =>
         observe_names_both_ends_of_a_flow_and_the_reason_for_a_drop,
+        observe_tells_apart_tenants_with_one_address_and_names_a_stray_replys_producer,
         a_listener_that_stops_reading_loses_events_and_is_told_how_many,
         wait_does_not_count_a_stopped_agent_and_status_names_it,
         wait_confirms_a_revocation,
@@ -25,6 +29,7 @@ scenarios! {
         a_route_without_a_kernel_route_to_its_peer_is_not_installed,
         an_edit_is_acknowledged_ahead_of_other_tenants_backlog,
         an_agent_that_may_not_write_its_lease_says_so_and_carries_on,
+        agents_may_live_in_another_namespace,
         a_limit_holds_for_each_pod_and_spares_open_connections,
         what_cannot_be_found_or_read_is_named;
     [Root, Program("nft")] => new_flows_leave_a_silent_node_but_not_one_whose_agent_restarts;
@@ -45,9 +50,9 @@ fn expect(site: &Site<'_>, arguments: &str, status: i32, words: &str) {
 }
 
 /// What `observe` prints while `action` runs.
-fn observe(site: &Site<'_>, flags: &str, action: impl FnOnce()) -> String {
-    let mut command =
-        site.command(&format!("observe --admin-addr {} {flags}", site.agents[1].admin.address));
+fn observe(lab: &Lab, agent: &Agent, flags: &str, action: impl FnOnce()) -> String {
+    let mut command = lab.serviceroute();
+    command.args(["observe", "--admin-addr", &agent.admin.address]).args(flags.split(' '));
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let greeting = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
     assert!(greeting.starts_with("Listening"), "{greeting}");
@@ -62,7 +67,7 @@ fn observe_names_both_ends_of_a_flow_and_the_reason_for_a_drop(lab: &Lab) {
         let [other, web] = [site.consumer(1, "other"), site.consumer(1, "web")];
         site.settle();
         let (socket, wrong) = (web.udp(0, V4.frontend()), (V4.frontend().ip(), 22).into());
-        let lines = observe(site, "--count 2 -o json", || {
+        let lines = observe(lab, &site.agents[1], "--count 2 -o json", || {
             (0..3).for_each(|_| drop(dns::ask(&socket, dns::WHOAMI, PATIENCE).unwrap()));
             web.connect(wrong, PATIENCE).unwrap_err();
         });
@@ -81,7 +86,7 @@ fn observe_names_both_ends_of_a_flow_and_the_reason_for_a_drop(lab: &Lab) {
 
         let workload =
             if site.source == Source::Pods { "--route dns" } else { "--attachment blue/web" };
-        let line = observe(site, &format!("--count 1 --drops {workload}"), || {
+        let line = observe(lab, &site.agents[1], &format!("--count 1 --drops {workload}"), || {
             web.ask(V4.frontend());
             if site.source != Source::Pods {
                 other.try_ask(wrong).unwrap_err();
@@ -94,6 +99,33 @@ fn observe_names_both_ends_of_a_flow_and_the_reason_for_a_drop(lab: &Lab) {
             "{line}"
         );
     });
+}
+
+fn observe_tells_apart_tenants_with_one_address_and_names_a_stray_replys_producer(lab: &Lab) {
+    let node = lab.node("node-a");
+    let [blue, green] = [lab.tenant("blue", 1, V4), lab.tenant("green", 2, V4)];
+    let resolver = lab.resolver(&node, "resolver", &[&blue, &green]);
+    let consumers = [&blue, &green].map(|tenant| lab.consumer(&node, "web", tenant));
+    let agent = lab.agent(&node).start();
+
+    let sockets = consumers.each_ref().map(|web| web.udp(4000, blue.frontend));
+    let client = sockets[0].local_addr().unwrap();
+    assert_eq!(sockets[1].local_addr().unwrap(), client);
+    let line = observe(lab, &agent, "--count 1 --attachment green/web", || {
+        sockets.iter().for_each(|it| drop(dns::ask(it, dns::WHOAMI, PATIENCE).unwrap()));
+    });
+    let expected = format!("green/web {client} -> {}/udp dns/resolver", green.frontend);
+    assert!(line.contains(&expected) && !line.contains("blue"), "{line}");
+
+    let unasked = (client.ip(), 4001).into();
+    let stray = Segment::Udp.frame([blue.service, unasked], b"");
+    let [line, json] = ["--count 1", "--count 1 -o json"].map(|flags| {
+        observe(lab, &agent, flags, || Wire::open(&resolver.netns, "eth0").send(&stray))
+    });
+    let expected = format!("dropped no_flow  dns/resolver {} -> {unasked}/udp\n", blue.service);
+    assert!(line.ends_with(&expected), "{line}");
+    let event: Value = serde_json::from_str(&json).unwrap();
+    assert!(event["producer"] == "dns/resolver" && event["consumer"].is_null(), "{event}");
 }
 
 fn a_listener_that_stops_reading_loses_events_and_is_told_how_many(lab: &Lab) {
@@ -213,7 +245,13 @@ fn a_route_without_a_kernel_route_to_its_peer_is_not_installed(lab: &Lab) {
         "node-b has not installed all its routes",
     );
     expect(&site, "status", 1, "no route to SID");
-    site.nodes[1].netns.ip(&format!("route add {LOCATOR}:1::/64 via fd99::1"));
+    let admin = &site.agents[1].admin;
+    std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| admin.get(&format!("/wait/blue/web?timeout={PATIENCE:?}")));
+        assert_eq!(admin.get("/wait/blue/web?timeout=200ms").0, 504);
+        site.nodes[1].netns.ip(&format!("route add {LOCATOR}:1::/64 via fd99::1"));
+        assert_eq!(waiter.join().unwrap().0, 200);
+    });
     site.settle();
     web.ask(V4.frontend());
 }
@@ -329,6 +367,24 @@ fn an_agent_that_may_not_write_its_lease_says_so_and_carries_on() {
     expect(&site, "status", 1, "no agent has a Lease in serviceroute-system");
 }
 
+/// It has a lab of its own, since the roles would outlast it.
+fn agents_may_live_in_another_namespace() {
+    let lab = &Lab::start(BINARY);
+    let roles = ["config/agent/lease.yaml", "config/pods/rbac.yaml"]
+        .iter()
+        .flat_map(|file| objects::read(&repository().join(file)))
+        .filter(|role| !role.namespace().is_empty());
+    lab.api.apply_all(roles.map(|role| role.set("/metadata/namespace", "routing")));
+    let mut site = Site::new(lab, Source::Pods);
+    site.start(&["--agent-namespace=routing"]);
+    let (_producer, consumers) = (site.producer(0, "resolver"), site.consumers());
+    consumers[1].ask(V4.frontend());
+    expect(&site, "status --agent-namespace=routing", 0, "Nothing is wrong");
+    expect(&site, "wait csvcroute/dns --agent-namespace=routing", 0, "installed");
+    expect(&site, "status", 1, "--agent-namespace names another");
+    assert!(lab.api.list("/api/v1/namespaces/serviceroute-system/secrets").is_empty());
+}
+
 fn a_limit_holds_for_each_pod_and_spares_open_connections(lab: &Lab) {
     const LIMIT: f64 = 50.0;
     let mut site = Site::new(lab, Source::Pods);
@@ -352,6 +408,8 @@ fn a_limit_holds_for_each_pod_and_spares_open_connections(lab: &Lab) {
         "{opened}"
     );
     assert_eq!(opened + site.packets("rate_limited"), 2_002.0);
+    let drops = site.agents[0].metric(r#"serviceroute_route_drops_total{route="dns"}"#);
+    assert_eq!(drops, site.packets("rate_limited"));
     (0..LIMIT as u32).for_each(|_| drop(modest.ask(V4.frontend())));
     open.into_iter().for_each(Traffic::assert_none_lost);
 }

@@ -58,16 +58,23 @@ impl Events {
         let age = SignedDuration::from_nanos(super::boot_time().saturating_sub(event.time) as i64);
         let tuple = event.tuple;
         let id = |id| (id != 0).then_some(WorkloadId(id));
+        let protocol = match tuple.protocol {
+            TCP => Some(Protocol::Tcp),
+            UDP => Some(Protocol::Udp),
+            _ => None,
+        };
+        let sender = || id(self.workload_at(tuple.hop)?);
+        let (consumer, producer) = match (outcome, protocol) {
+            // A producer's reply to nothing that was asked.
+            (Outcome::NoFlow, Some(_)) => (None, sender()),
+            _ => (id(event.consumer).or_else(sender), id(event.producer)),
+        };
         Some(Sighting {
             time: Timestamp::now().minus(age),
             dropped_as: (outcome != Outcome::Request).then(|| outcome.into()),
-            consumer: id(event.consumer).or_else(|| id(self.workload_at(tuple.hop)?)),
-            producer: id(event.producer),
-            protocol: match tuple.protocol {
-                TCP => Some(Protocol::Tcp),
-                UDP => Some(Protocol::Udp),
-                _ => None,
-            },
+            consumer,
+            producer,
+            protocol,
             source: SocketAddr::new(tuple.client.into(), u16::from_be(tuple.client_port)),
             destination: SocketAddr::new(tuple.service.into(), u16::from_be(tuple.service_port)),
         })
