@@ -35,10 +35,10 @@ pub fn check(
             (plan.routes, plan.unserved)
         }
     };
-    // A pod that is not scheduled has no node.
     let needed = routes.iter().map(|route| &*route.node);
     // Whom a deleted route selected is unknown, so any node with a pod may still hold it.
     let holders = cell.pods().filter(|pod| goal == Goal::Delete && pod.exempt.is_none());
+    // A pod that is not scheduled has no node.
     let needed = needed.chain(holders.map(|pod| &*pod.node)).filter(|node| !node.is_empty());
     let nodes: BTreeSet<&str> = agents.keys().copied().chain(needed).collect();
     let behind = nodes.iter().filter_map(|&node| {

@@ -1,8 +1,8 @@
 //! Hooks one interface: gives it an ID in the maps and attaches programs to it.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use aya::maps::{DevMapHash, MapData};
 use tokio::sync::Notify;
@@ -99,14 +99,10 @@ impl Hooks {
     }
 
     pub fn replace_former(&mut self) {
-        let replace = |pin: io::Result<fs::DirEntry>| {
-            let pin = pin?;
-            fs::rename(pin.path(), self.links.ingress.join(pin.file_name()))
-        };
-        let results = fs::read_dir(&self.links.staged)
-            .map_or_else(|error| vec![Err(error)], |pins| pins.map(replace).collect());
-        for error in results.into_iter().filter_map(Result::err) {
-            warn!(%error, "cannot replace an earlier agent's program");
+        for pin in pins_in(&self.links.staged) {
+            if let Err(error) = fs::rename(pin.path(), self.links.ingress.join(pin.file_name())) {
+                warn!(%error, "cannot replace an earlier agent's program");
+            }
         }
     }
 
@@ -126,11 +122,18 @@ impl Hooks {
 
     /// Every ifindex that has a pinned link or a map entry.
     pub fn known(&self) -> Vec<u32> {
-        let pins = self.links.all().into_iter().flat_map(fs::read_dir).flatten().flatten();
+        let pins = self.links.all().into_iter().flat_map(|folder| pins_in(folder));
         pins.filter_map(|pin| pin.file_name().to_str()?.parse().ok())
             .chain(self.interfaces.keys())
             .collect()
     }
+}
+
+fn pins_in(folder: &Path) -> Vec<fs::DirEntry> {
+    fs::read_dir(folder).and_then(Iterator::collect).unwrap_or_else(|error| {
+        warn!(%error, ?folder, "cannot list the pinned links");
+        Vec::new()
+    })
 }
 
 /// An interface that has just gone is no failure: its event is on the way.
