@@ -30,4 +30,11 @@ for node in "${nodes[@]}"; do
         eventually is "\"$(resolver_on "$node")\"" inside "import-$node" dig "@$address" "${who[@]}"
     done
 done
+# An init container's first query is answered too.
+sandbox early ptp early "sh, -c, 'exec dig @$dns4 ${who[*]} >/results/answer 2>&1'" |
+    sed 's/^  containers:/& [{name: main, image: "tools:lab", command: ["true"]}]\n  initContainers:/' |
+    kubectl create -f -
+eventually is "\"$(resolver_on ptp)\"" cat /lab/results/early/answer
+kubectl -n sandboxes delete pod early --wait=false
+
 eventually is "" kubectl -n sandboxes get pods --selector job!=import --output name

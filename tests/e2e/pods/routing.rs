@@ -5,10 +5,12 @@ use std::io::ErrorKind::ConnectionRefused;
 
 use lab::objects::Object;
 use lab::pods::{route, service, slices};
-use lab::{Family::V4, Lab, PATIENCE, Pod, assets, dns, run, until, until_eq};
+use lab::{Family::V4, Lab, PATIENCE, Pod, assets, builtin, dns, run, until, until_eq};
 use serde_json::json;
 
+use crate::frames::Segment;
 use crate::harness::scenarios;
+use crate::hook::{Hook, REDIRECT};
 use crate::probes::accepted;
 use crate::site::{Site, Source};
 
@@ -16,6 +18,7 @@ scenarios! {
     [] => the_server_and_the_planner_refuse_the_same_routes;
     [Root] =>
         locality_and_state_decide_who_gets_new_flows,
+        flows_spread_evenly_over_thousands_of_producers,
         a_crashed_producer_gets_no_query,
         a_terminating_consumer_keeps_its_routes,
         a_connection_outlives_the_name_of_its_port,
@@ -120,6 +123,38 @@ fn locality_and_state_decide_who_gets_new_flows(lab: &Lab) {
         || web.try_ask(V4.frontend()).err().map(|error| error.kind()),
         Some(ConnectionRefused),
     );
+}
+
+/// The producers are only entries on the other node, so the packets are run through the program by hand.
+fn flows_spread_evenly_over_thousands_of_producers(lab: &Lab) {
+    const PRODUCERS: usize = 2_000;
+    const FLOWS_EACH: usize = 15;
+    let mut site = Site::new(lab, Source::Pods);
+    let service = lab.api.apply(&service("dns/resolver"));
+    let pod = |n| {
+        builtin::pod(&format!("dns/resolver-{n}"), &[&format!("10.9.{}.{}", n / 250, n % 250 + 1)])
+            .set("/metadata/uid", format!("uid-{n}"))
+            .set("/spec/nodeName", "node-b")
+    };
+    for (number, pods) in (0..PRODUCERS).map(pod).collect::<Vec<_>>().chunks(1_000).enumerate() {
+        let [slice, _] = slices(&service, &pods.iter().map(|it| (it, "ready")).collect::<Vec<_>>());
+        lab.api.apply(&slice.set("/metadata/name", format!("many-{number}")));
+    }
+    site.start(&[]);
+    let web = site.consumer(0, "web");
+    site.settle();
+
+    let (hook, mut shares) = (Hook::on(&site.nodes[0], &web.interface), BTreeMap::new());
+    for port in (20_000..).take(PRODUCERS * FLOWS_EACH) {
+        let client = (web.backend(V4).ip(), port).into();
+        let (verdict, frame) = hook.run(&Segment::Udp.frame([client, V4.frontend()], &[])).unwrap();
+        assert_eq!(verdict, REDIRECT);
+        // In the tunnel, these bytes name the producer.
+        *shares.entry(frame[..8].to_vec()).or_insert(0) += 1;
+    }
+    // Chance alone breaks either bound less than once in a million runs.
+    assert!((PRODUCERS - 2..=PRODUCERS).contains(&shares.len()), "{}", shares.len());
+    assert!(shares.values().all(|&share| share <= 3 * FLOWS_EACH));
 }
 
 fn a_connection_outlives_the_name_of_its_port(lab: &Lab) {
