@@ -122,7 +122,7 @@ impl Hooks {
 
     /// Every ifindex that has a pinned link or a map entry.
     pub fn known(&self) -> Vec<u32> {
-        let pins = self.links.all().into_iter().flat_map(|folder| pins_in(folder));
+        let pins = self.links.all().into_iter().flat_map(pins_in);
         pins.filter_map(|pin| pin.file_name().to_str()?.parse().ok())
             .chain(self.interfaces.keys())
             .collect()

@@ -1,8 +1,10 @@
 //! The flow table never punishes the quiet.
 
 use std::net::SocketAddr;
+use std::thread::sleep;
+use std::time::Duration;
 
-use lab::{Family::V4, Lab, PATIENCE, dns};
+use lab::{Family::V4, Lab, PATIENCE, dns, until_eq};
 
 use super::{OpenQuery, take_over};
 use crate::frames::{Segment, ends};
@@ -15,6 +17,7 @@ scenarios! {
         queries_from_new_ports_lose_none_in_a_table_that_they_fill_many_times,
         a_busy_client_still_gets_its_slow_answers,
         a_consumer_that_hoards_flows_loses_only_its_own,
+        idle_queries_are_swept_and_an_idle_connection_is_kept,
         one_consumer_holds_thirty_thousand_idle_connections;
 }
 
@@ -69,6 +72,23 @@ fn a_consumer_that_hoards_flows_loses_only_its_own(lab: &Lab) {
         }
         slow.into_iter().for_each(|query| assert_eq!(query.answer().unwrap(), 6));
     });
+}
+
+fn idle_queries_are_swept_and_an_idle_connection_is_kept(lab: &Lab) {
+    let mut site = Site::new(lab, Source::Pods);
+    site.start(&["--audit-interval=10s"]);
+    let (_producer, web) = (site.producer(0, "resolver"), site.consumer(0, "web"));
+    site.settle();
+    let flows = || site.agents[0].metric(r#"serviceroute_map_entries{map="flows"}"#);
+    let mut idle = web.connect(V4.frontend(), PATIENCE).unwrap();
+    for port in 40_000..40_100 {
+        dns::ask(&web.udp(port, V4.frontend()), dns::WHOAMI, PATIENCE).unwrap();
+    }
+    assert_eq!(flows(), 101.0);
+    // A query's flow is kept for a minute, and the agent sweeps twice in one.
+    sleep(Duration::from_secs(90));
+    until_eq(flows, 1.0);
+    dns::ask_over(&mut idle).unwrap();
 }
 
 /// Sockets for them would take more descriptors than a process may have, so the packets are run

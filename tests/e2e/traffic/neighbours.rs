@@ -13,6 +13,7 @@ scenarios! {
         a_port_serves_the_frontend_and_the_producer_directly_in_either_order,
         direct_connections_work_after_thousands_through_the_route,
         a_forged_packet_to_the_producer_costs_no_one_an_answer;
+    [Root, Program("nft")] => a_port_serves_the_frontend_and_a_cluster_ip_in_either_order;
 }
 
 fn a_forged_packet_to_the_producer_costs_no_one_an_answer(lab: &Lab) {
@@ -74,24 +75,43 @@ fn routed(site: &Site<'_>) -> (Member, [Member; 2], [SocketAddr; 2]) {
 fn a_port_serves_the_frontend_and_the_producer_directly_in_either_order(lab: &Lab) {
     Site::each(lab, |site| {
         let (_producer, consumers, own) = routed(site);
-        for (web, family) in dialling(&consumers) {
-            let (frontend, direct) = (family.frontend(), own[family as usize]);
-            // The last is the port that the first's flow has at the producer.
-            for (port, order) in [
-                (40_000, [frontend, direct]),
-                (40_001, [direct, frontend]),
-                (8_256, [direct, frontend]),
-            ] {
-                let socket = web.udp(port, order[0]);
-                for server in order.repeat(2) {
-                    socket.connect(server).unwrap();
-                    let answer = dns::ask(&socket, WHOAMI, PATIENCE / 4)
-                        .unwrap_or_else(|error| panic!("{port} to {server}: {error}"));
-                    assert!(server == frontend || answer.client.port() == port);
-                }
+        share_ports(&consumers, own);
+    });
+}
+
+fn a_port_serves_the_frontend_and_a_cluster_ip_in_either_order(lab: &Lab) {
+    let mut site = Site::new(lab, Source::Pods);
+    site.start(&[]);
+    let (_producer, consumers, [v6, v4]) = routed(&site);
+    let cluster_ips = ["[fd96::10]:53", "10.96.0.10:53"].map(|it| it.parse().unwrap());
+    for node in &site.nodes {
+        node.netns.run(&format!(
+            "nft add table inet services ;
+             add chain inet services dial {{ type nat hook prerouting priority dstnat ; }} ;
+             add rule inet services dial ip6 daddr fd96::10 udp dport 53 dnat ip6 to {v6} ;
+             add rule inet services dial ip daddr 10.96.0.10 udp dport 53 dnat ip to {v4}"
+        ));
+    }
+    share_ports(&consumers, cluster_ips);
+}
+
+/// Each consumer asks the frontend and its family's other address in turn, from one socket.
+fn share_ports(consumers: &[Member], others: [SocketAddr; 2]) {
+    for (web, family) in dialling(consumers) {
+        let (frontend, other) = (family.frontend(), others[family as usize]);
+        // The last is the port that the first's flow has at the producer.
+        for (port, order) in
+            [(40_000, [frontend, other]), (40_001, [other, frontend]), (8_256, [other, frontend])]
+        {
+            let socket = web.udp(port, order[0]);
+            for server in order.repeat(2) {
+                socket.connect(server).unwrap();
+                let answer = dns::ask(&socket, WHOAMI, PATIENCE / 4)
+                    .unwrap_or_else(|error| panic!("{port} to {server}: {error}"));
+                assert!(server == frontend || answer.client.port() == port);
             }
         }
-    });
+    }
 }
 
 fn direct_connections_work_after_thousands_through_the_route(lab: &Lab) {
