@@ -29,7 +29,6 @@ mod withdrawal;
 
 fn main() -> std::process::ExitCode {
     harness::run([
-        cluster::scenarios(),
         // The slowest come first, so that they overlap the rest.
         faults::scenarios(),
         traffic::scenarios(),
@@ -50,5 +49,7 @@ fn main() -> std::process::ExitCode {
         withdrawal::scenarios(),
         spread::scenarios(),
         restart::scenarios(),
+        // It waits until the machine is free.
+        cluster::scenarios(),
     ])
 }
