@@ -165,8 +165,9 @@ fn a_route_that_is_going_in_refuses_nothing(lab: &Lab) {
             });
             lab.api.apply(&site.grants[0]);
             site.settle();
-            web.ask(V6.frontend());
             eager.finish();
+            // The resolver's socket may still be full.
+            eventually(|| web.try_ask(V6.frontend()));
             assert_eq!(site.packets("not_allowed"), 0.0);
         }
     });
