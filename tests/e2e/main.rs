@@ -32,6 +32,8 @@ fn main() -> std::process::ExitCode {
         // The slowest come first, so that they overlap the rest.
         faults::scenarios(),
         traffic::scenarios(),
+        spread::scenarios(),
+        isolation::scenarios(),
         pods::scenarios(),
         operating::scenarios(),
         lookup::scenarios(),
@@ -45,9 +47,7 @@ fn main() -> std::process::ExitCode {
         status::scenarios(),
         local::scenarios(),
         remote::scenarios(),
-        isolation::scenarios(),
         withdrawal::scenarios(),
-        spread::scenarios(),
         restart::scenarios(),
         // It waits until the machine is free.
         cluster::scenarios(),
