@@ -1,17 +1,8 @@
 #!/bin/bash
 # Checks the chart, and that it installs what the kustomize folders do. Needs helm and kubectl, but
-# no cluster. With --update, it first refreshes the files that are copies of others.
+# no cluster.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-
-case $* in
-'') update=false ;;
---update) update=true ;;
-*)
-    echo "usage: $0 [--update]" >&2
-    exit 2
-    ;;
-esac
 
 # Where .ci/install and the tests put them.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/serviceroute-lab
@@ -37,18 +28,6 @@ fail() {
 
 render() {
     helm template serviceroute "$chart" --namespace serviceroute-system --kube-version 1.31.0 "$@"
-}
-
-# copied SOURCE COPY: neither Helm nor kustomize reads a file outside its own folder.
-copied() {
-    cmp -s "$1" "$2" && return
-    if $update; then
-        cp "$1" "$2"
-        echo "Updated $2"
-    else
-        diff -u "$2" "$1" || true
-        fail "$2 differs from $1; run $chart/check.sh --update"
-    fi
 }
 
 # refused TEXT SETTING: the error must contain the text.
@@ -106,12 +85,6 @@ same() {
     diff -u --label "$1" --label "$chart ${*:3}" "$work/folders.yaml" "$work/chart.yaml" ||
         fail "the chart has drifted from $1"
 }
-
-copied crds/owned.yaml "$chart/files/crds.yaml"
-copied config/monitoring/prometheusrule.yaml "$chart/files/prometheusrule.yaml"
-copied config/monitoring/dashboard.json "$chart/files/dashboard.json"
-copied config/namespace.yaml config/pods/namespace.yaml
-copied config/namespace.yaml config/galactic/namespace.yaml
 
 monitoring=monitoring.podMonitor.enabled=true,monitoring.prometheusRule.enabled=true
 everything="workloads={pods,attachments},lookup.enabled=true,$monitoring,monitoring.dashboard.enabled=true"

@@ -3,8 +3,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  # A copy, since kustomize lets an overlay build on neither its parent folder nor a file in it.
-  - namespace.yaml
+  - ../namespace
   - ../agent
 patches:
   # Galactic listens on 5180, 5181, 8081, 9179, 9180 and 9182, so only the metrics must move.

@@ -2,8 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  # A copy, since kustomize lets an overlay build on neither its parent folder nor a file in it.
-  - namespace.yaml
+  - ../namespace
   - ../agent
   - rbac.yaml
 patches:

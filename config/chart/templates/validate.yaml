@@ -10,3 +10,6 @@
 {{- fail (printf "extraEnv: the chart sets %s itself" .name) }}
 {{- end }}
 {{- end }}
+{{- if hasPrefix "../" (.Files.Get "files/crds.yaml") }}
+{{- fail "the chart's files are symbolic links: clone with `git clone -c core.symlinks=true`" }}
+{{- end }}

@@ -15,7 +15,7 @@ replacing_agents step install.md values
 
 # The next release: a copy of this one, with another image tag and a changed CRD.
 mkdir -p /lab/next/config
-cp -r config/chart /lab/next/config
+cp -rL config/chart /lab/next/config
 ln -s /repository/docs /lab/next
 version=$(sed -n 's/^appVersion: //p' config/chart/Chart.yaml)
 for node in "${nodes[@]}"; do
