@@ -32,6 +32,10 @@ crds:
     cargo run --quiet -- crds > crds/owned.yaml
     cargo run --quiet -- crds --platform > crds/platform/platform.yaml
 
+# Regenerates the kustomize folders' manifests from the chart. Needs helm.
+manifests:
+    config/generate.sh
+
 # Regenerates layout.h and rebuilds the eBPF object. Needs clang, clang-format, llvm and libbpf's headers.
 bpf:
     UPDATE_LAYOUT=1 cargo test --lib the_c_layout

@@ -1,7 +1,10 @@
+# Generated from the chart by config/generate.sh. Do not edit.
+# Source: serviceroute/templates/agent/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: serviceroute
+  namespace: "serviceroute-system"
   labels:
     app.kubernetes.io/name: serviceroute
     app.kubernetes.io/component: agent
@@ -24,16 +27,16 @@ spec:
     spec:
       serviceAccountName: serviceroute
       hostNetwork: true
+      priorityClassName: system-node-critical
       # A Service's variables could collide with the SERVICEROUTE_* settings.
       enableServiceLinks: false
-      priorityClassName: system-node-critical
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
       containers:
         - name: agent
-          image: serviceroute:0.2.0
+          image: "serviceroute:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [run]
           env:
@@ -65,13 +68,11 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources:
+            limits:
+              memory: 512Mi
             requests:
               cpu: 100m
-              # An agent in a cell of 20,000 attachments, and its kernel maps: see docs/performance.md.
               memory: 96Mi
-            limits:
-              # The kernel charges the maps, and so every tracked flow, to this container.
-              memory: 512Mi
           securityContext:
             # Kubernetes gives added capabilities to root only.
             runAsUser: 0

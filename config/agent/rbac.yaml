@@ -1,11 +1,15 @@
+# Generated from the chart by config/generate.sh. Do not edit.
+# Source: serviceroute/templates/agent/account.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: serviceroute
+  namespace: "serviceroute-system"
   labels:
     app.kubernetes.io/name: serviceroute
     app.kubernetes.io/component: agent
 ---
+# Source: serviceroute/templates/agent/attachments.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -40,6 +44,7 @@ rules:
     resources: [nodes]
     verbs: [get]
 ---
+# Source: serviceroute/templates/agent/attachments.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -54,4 +59,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: serviceroute
-    namespace: serviceroute-system
+    namespace: "serviceroute-system"

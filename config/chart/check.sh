@@ -16,10 +16,13 @@ for program in helm kubectl; do
     }
 done
 
-chart=config/chart
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 failures=0
+
+# What a release ships, which holds the targets of the links in files/.
+helm package config/chart --destination "$work" 2>&1 >/dev/null | sed "/found symbolic link/d" >&2
+chart=$(echo "$work"/*.tgz)
 
 fail() {
     echo "FAILED: $1" >&2
@@ -82,9 +85,15 @@ same() {
     normalise <"$work/input.yaml" >"$work/chart.yaml" \
         "$(without_annotations 'kind: CustomResourceDefinition' resource-policy)" \
         "$(without_annotations 'name: serviceroute-cleanup' hook hook-weight hook-delete-policy)"
-    diff -u --label "$1" --label "$chart ${*:3}" "$work/folders.yaml" "$work/chart.yaml" ||
-        fail "the chart has drifted from $1"
+    diff -u --label "$1" --label "the chart with ${*:3}" "$work/folders.yaml" "$work/chart.yaml" ||
+        fail "the chart differs from $1"
 }
+
+config/generate.sh "$work/generated"
+for file in "$work"/generated/*/*; do
+    shipped=config/${file#"$work/generated/"}
+    diff -u "$shipped" "$file" || fail "$shipped is stale; run config/generate.sh"
+done
 
 monitoring=monitoring.podMonitor.enabled=true,monitoring.prometheusRule.enabled=true
 everything="workloads={pods,attachments},lookup.enabled=true,$monitoring,monitoring.dashboard.enabled=true"
@@ -110,6 +119,7 @@ refused 'folder of its own' nriSocket=/run/nri.sock
 refused 'set the value workloads' 'extraEnv[0].name=SERVICEROUTE_WORKLOADS'
 refused 'sets SERVICEROUTE_PIN_DIR itself' 'extraEnv[0].name=SERVICEROUTE_PIN_DIR'
 
+# The generator names its templates, so a folder could lack a new one.
 pod_crds='.*\.serviceroute\.dev'
 same "crds config config/operator" "$pod_crds" --no-hooks --set 'workloads={attachments}'
 same "config/pod-crd config/pods config/operator" none --no-hooks

@@ -3,6 +3,4 @@ kind: Kustomization
 namespace: serviceroute-system
 resources:
   - rbac.yaml
-  - deployment.yaml
-  - service.yaml
-  - networkpolicy.yaml
+  - server.yaml

@@ -1,11 +1,15 @@
+# Generated from the chart by config/generate.sh. Do not edit.
+# Source: serviceroute/templates/lookup/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: serviceroute-lookup
+  namespace: "serviceroute-system"
   labels:
     app.kubernetes.io/name: serviceroute
     app.kubernetes.io/component: lookup
 ---
+# Source: serviceroute/templates/lookup/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -31,6 +35,7 @@ rules:
     resources: [pods]
     verbs: [get]
 ---
+# Source: serviceroute/templates/lookup/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -45,4 +50,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: serviceroute-lookup
-    namespace: serviceroute-system
+    namespace: "serviceroute-system"

@@ -1,7 +1,10 @@
+# Generated from the chart by config/generate.sh. Do not edit.
+# Source: serviceroute/templates/monitoring.yaml
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: serviceroute
+  namespace: "serviceroute-system"
   labels:
     app.kubernetes.io/name: serviceroute
 spec:

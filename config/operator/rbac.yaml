@@ -1,3 +1,5 @@
+# Generated from the chart by config/generate.sh. Do not edit.
+# Source: serviceroute/templates/operator.yaml
 # What the commands need from outside an agent's pod. Nobody is bound to these two: see docs/troubleshooting.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -27,11 +29,12 @@ rules:
       - vpcs
     verbs: [list, watch]
 ---
+# Source: serviceroute/templates/operator.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: serviceroute-operator
-  namespace: serviceroute-system
+  namespace: "serviceroute-system"
   labels:
     app.kubernetes.io/name: serviceroute
     app.kubernetes.io/component: operator

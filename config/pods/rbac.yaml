@@ -1,3 +1,5 @@
+# Generated from the chart by config/generate.sh. Do not edit.
+# Source: serviceroute/templates/agent/pods.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -26,6 +28,7 @@ rules:
     resources: [events]
     verbs: [create]
 ---
+# Source: serviceroute/templates/agent/pods.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -40,13 +43,14 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: serviceroute
-    namespace: serviceroute-system
+    namespace: "serviceroute-system"
 ---
+# Source: serviceroute/templates/agent/tunnel.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: serviceroute-agent
-  namespace: serviceroute-system
+  namespace: "serviceroute-system"
   labels:
     app.kubernetes.io/name: serviceroute
     app.kubernetes.io/component: agent
@@ -61,11 +65,12 @@ rules:
     resourceNames: [serviceroute-tunnel]
     verbs: [get, list, watch]
 ---
+# Source: serviceroute/templates/agent/tunnel.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: serviceroute-agent
-  namespace: serviceroute-system
+  namespace: "serviceroute-system"
   labels:
     app.kubernetes.io/name: serviceroute
     app.kubernetes.io/component: agent
@@ -76,4 +81,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: serviceroute
-    namespace: serviceroute-system
+    namespace: "serviceroute-system"

@@ -1,9 +1,11 @@
-# Removes the pins and the tunnel device from every node. Delete the agent's DaemonSet first: on a node
-# where an agent still runs, `cleanup` fails and is retried.
+# Generated from the chart by config/generate.sh. Do not edit.
+# Source: serviceroute/templates/cleanup/daemonset.yaml
+# Routes outlive the agent. On a node where it is still stopping, `cleanup` fails and is retried.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: serviceroute-cleanup
+  namespace: "serviceroute-system"
   labels:
     app.kubernetes.io/name: serviceroute
     app.kubernetes.io/component: cleanup
@@ -21,9 +23,10 @@ spec:
       automountServiceAccountToken: false
       # The tunnel device and the health probes' routes are in the node's network namespace.
       hostNetwork: true
-      enableServiceLinks: false
       priorityClassName: system-node-critical
       terminationGracePeriodSeconds: 5
+      # A Service's variables could collide with the SERVICEROUTE_* settings.
+      enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
@@ -31,38 +34,53 @@ spec:
       # The pod cannot be ready before this has succeeded, so a finished rollout means clean nodes.
       initContainers:
         - name: cleanup
-          image: serviceroute:0.2.0
-          imagePullPolicy: IfNotPresent
           args: [cleanup]
-          env: &env
+          terminationMessagePolicy: FallbackToLogsOnError
+          image: "serviceroute:0.2.0"
+          imagePullPolicy: IfNotPresent
+          env:
             - name: SERVICEROUTE_PIN_DIR
               value: /host/sys/fs/bpf/serviceroute
-          resources: &resources
+          resources:
             requests:
               cpu: 10m
               memory: 16Mi
             limits:
               memory: 64Mi
-          securityContext: &securityContext
+          securityContext:
             runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
               add: [NET_ADMIN]
-          terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts: &volumeMounts
+          volumeMounts:
             - name: bpffs
               mountPath: /host/sys/fs/bpf
       containers:
         - name: stay
-          image: serviceroute:0.2.0
-          imagePullPolicy: IfNotPresent
           args: [cleanup, --stay]
-          env: *env
-          resources: *resources
-          securityContext: *securityContext
-          volumeMounts: *volumeMounts
+          image: "serviceroute:0.2.0"
+          imagePullPolicy: IfNotPresent
+          env:
+            - name: SERVICEROUTE_PIN_DIR
+              value: /host/sys/fs/bpf/serviceroute
+          resources:
+            requests:
+              cpu: 10m
+              memory: 16Mi
+            limits:
+              memory: 64Mi
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN]
+          volumeMounts:
+            - name: bpffs
+              mountPath: /host/sys/fs/bpf
       volumes:
         - name: bpffs
           hostPath:
