@@ -27,7 +27,7 @@ spec:
     spec:
       serviceAccountName: serviceroute
       hostNetwork: true
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       # A Service's variables could collide with the SERVICEROUTE_* settings.
       enableServiceLinks: false
       nodeSelector:

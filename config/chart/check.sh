@@ -48,6 +48,13 @@ renders() {
     [[ $(render "${@:2}") == *"$1"* ]] || fail "'${*:2}' does not render: $1"
 }
 
+# counts NUMBER PATTERN [HELM_ARGUMENT...]: so many lines match.
+counts() {
+    local output
+    output=$(render "${@:3}")
+    [[ $(grep -c -- "$2" <<<"$output") == "$1" ]] || fail "'${*:3}' does not render $1 of: $2"
+}
+
 # Patches for `normalise`.
 without() {
     echo "{target: {$1}, patch: '{\$patch: delete, kind: Any, metadata: {name: any}}'}"
@@ -110,9 +117,11 @@ for setting in workload=pods 'workloads={vms}' 'workloads={pods,pods}' workloads
     ports.metrics=65536 ports.admin=80 ports.tunnel=vxlan transport=geneve checkSources=maybe \
     'fabricInterfaces={longer-than-fifteen}' nriSocket=nri.sock maxRoutes=524289 maxFlows=0 \
     'extraEnv[0].value=nameless' resources.limit.memory=1Gi 'tolerations[0].operator=Any' \
-    monitoring.enabled=true lookup.replicas=-1; do
+    monitoring.enabled=true lookup.replicas=-1 podLabels.number=1 podAnnotations.flag=true affinity.node=a \
+    priorityClassName=High updateStrategy.type=Recreate updateStrategy.rollingUpdate.max{Surge=1,Unavailable={0,0%}}; do
     refused 'specifications of the schema' "$setting"
 done
+refused 'selects its pods by' 'podLabels.app\.kubernetes\.io/component=other'
 refused 'must differ' ports.admin=9180
 refused 'folder of its own' nriSocket=/var/run/nri.sock
 refused 'folder of its own' nriSocket=/run/nri.sock
@@ -140,6 +149,21 @@ renders 'mountPath: "/run/other"' --set nriSocket=/run/other/nri.sock
     fail "an agent without a tunnel may use Secrets"
 [[ $(render --namespace other --set "$everything") != *serviceroute-system* ]] ||
     fail "an object ignores the release's namespace"
+
+# The agent, the cleanup and its Job have pods. No selector gets their labels.
+counts 3 '"team": "net"' --set podLabels.team=net,lookup.enabled=true
+counts 3 'team: net' --set podAnnotations.team=net,lookup.enabled=true
+counts 3 'nodeAffinity:' --set-json 'affinity={"nodeAffinity": {}, "podAffinity": {}}'
+counts 1 'podAffinity:' --set-json 'affinity={"nodeAffinity": {}, "podAffinity": {}}'
+counts 3 'team"\?: ' --set=lookup.enabled=true --set=lookup.{podLabels,podAnnotations,affinity.podAffinity}.team=net
+counts 2 'priorityClassName: "high"' --set priorityClassName=high
+counts 0 'system-node-critical\|priorityClassName' --set priorityClassName=
+counts 0 '[rR]ollingUpdate' --set updateStrategy.type=OnDelete
+renders 'maxUnavailable: 3' --set updateStrategy.rollingUpdate.maxUnavailable=3
+
+# As `helm upgrade --reuse-values` renders a release from before these values.
+diff -u <(render) <(render --set={affinity,podLabels,podAnnotations,priorityClassName,updateStrategy}=null) ||
+    fail "a template's default differs from that in values.yaml"
 
 ((failures == 0)) || exit 1
 echo "The chart passes, and matches the kustomize folders."

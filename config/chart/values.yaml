@@ -57,6 +57,20 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
+# Only its nodeAffinity applies to the uninstall's pods.
+affinity: {}
+
+# For the agent's pods and the uninstall's.
+podLabels: {}
+podAnnotations: {}
+# Empty for none.
+priorityClassName: system-node-critical
+
+# Or OnDelete. There is no surge, since only one agent can run on a node.
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%
 
 monitoring:
   # This and prometheusRule need the Prometheus Operator's CRDs.
@@ -88,3 +102,6 @@ lookup:
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}

@@ -23,7 +23,7 @@ spec:
       automountServiceAccountToken: false
       # The tunnel device and the health probes' routes are in the node's network namespace.
       hostNetwork: true
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       terminationGracePeriodSeconds: 5
       # A Service's variables could collide with the SERVICEROUTE_* settings.
       enableServiceLinks: false

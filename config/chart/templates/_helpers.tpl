@@ -14,7 +14,28 @@ image: {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersi
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
-{{/* Takes the root, and the values that hold a pod's nodeSelector and tolerations. */}}
+{{/* Takes the component, and the values that hold a pod's labels and annotations. */}}
+{{- define "serviceroute.podMetadata" -}}
+{{- $own := include "serviceroute.labels" (first .) -}}
+{{- $values := last . -}}
+labels: {{- nindent 2 $own }}
+  {{- range $key, $value := $values.podLabels }}
+  {{- if hasKey (fromYaml $own) $key }}
+  {{- fail (printf "podLabels: the chart selects its pods by %s" $key) }}
+  {{- end }}
+  {{ quote $key }}: {{ quote $value }}
+  {{- end }}
+{{- with $values.podAnnotations }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* `helm upgrade --reuse-values` hides values that are new in values.yaml, so templates repeat their defaults. */}}
+{{- define "serviceroute.priorityClass" -}}
+{{ dig "priorityClassName" "system-node-critical" .Values.AsMap }}
+{{- end }}
+
+{{/* Takes the root, and the values that place a pod. */}}
 {{- define "serviceroute.podSettings" -}}
 {{- $root := first . -}}
 {{- $values := last . -}}
@@ -31,6 +52,9 @@ nodeSelector: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- with $values.tolerations }}
 tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $values.affinity }}
+affinity: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
@@ -66,6 +90,12 @@ which is left out as it is in the kustomize folders.
   value: {{ quote $text }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* The agent's nodes. A rule about other pods could keep the uninstall off one of them. */}}
+{{- define "serviceroute.cleanupPodSettings" -}}
+{{- $affinity := pick (.Values.affinity | default dict) "nodeAffinity" -}}
+{{ include "serviceroute.podSettings" (list . (set (pick .Values "nodeSelector" "tolerations") "affinity" $affinity)) }}
 {{- end }}
 
 {{/* Takes the weight. Helm deletes succeeded hooks only after the last has run. */}}

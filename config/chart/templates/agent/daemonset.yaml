@@ -9,18 +9,24 @@ spec:
   selector:
     matchLabels: {{- include "serviceroute.labels" "agent" | nindent 6 }}
   updateStrategy:
+    {{- if eq (dig "updateStrategy" "type" "" .Values.AsMap) "OnDelete" }}
+    type: OnDelete
+    {{- else }}
     type: RollingUpdate
     rollingUpdate:
       # A second agent could not take the lock on the node's pins. The kernel forwards in the gap.
       maxSurge: 0
-      maxUnavailable: 10%
+      maxUnavailable: {{ dig "updateStrategy" "rollingUpdate" "maxUnavailable" "10%" .Values.AsMap }}
+    {{- end }}
   template:
     metadata:
-      labels: {{- include "serviceroute.labels" "agent" | nindent 8 }}
+      {{- include "serviceroute.podMetadata" (list "agent" .Values) | nindent 6 }}
     spec:
       serviceAccountName: serviceroute
       hostNetwork: true
-      priorityClassName: system-node-critical
+      {{- with include "serviceroute.priorityClass" . }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       {{- include "serviceroute.podSettings" (list . .Values) | nindent 6 }}
       containers:
         - name: agent

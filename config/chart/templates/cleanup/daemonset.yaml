@@ -32,14 +32,16 @@ spec:
     matchLabels: {{- include "serviceroute.labels" "cleanup" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "serviceroute.labels" "cleanup" | nindent 8 }}
+      {{- include "serviceroute.podMetadata" (list "cleanup" .Values) | nindent 6 }}
     spec:
       automountServiceAccountToken: false
       # The tunnel device and the health probes' routes are in the node's network namespace.
       hostNetwork: true
-      priorityClassName: system-node-critical
+      {{- with include "serviceroute.priorityClass" . }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       terminationGracePeriodSeconds: 5
-      {{- include "serviceroute.podSettings" (list . .Values) | nindent 6 }}
+      {{- include "serviceroute.cleanupPodSettings" . | nindent 6 }}
       # The pod cannot be ready before this has succeeded, so a finished rollout means clean nodes.
       initContainers:
         - name: cleanup

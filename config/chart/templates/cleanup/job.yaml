@@ -14,13 +14,13 @@ spec:
   template:
     metadata:
       # Not `cleanup`, or the DaemonSet's selector would match this pod.
-      labels: {{- include "serviceroute.labels" "await-cleanup" | nindent 8 }}
+      {{- include "serviceroute.podMetadata" (list "await-cleanup" .Values) | nindent 6 }}
     spec:
       serviceAccountName: serviceroute-cleanup
       restartPolicy: Never
       # It reaches the API server as the agent did, whatever the NetworkPolicies are.
       hostNetwork: true
-      {{- include "serviceroute.podSettings" (list . .Values) | nindent 6 }}
+      {{- include "serviceroute.cleanupPodSettings" . | nindent 6 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

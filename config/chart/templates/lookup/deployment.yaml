@@ -11,7 +11,7 @@ spec:
     matchLabels: {{- include "serviceroute.labels" "lookup" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "serviceroute.labels" "lookup" | nindent 8 }}
+      {{- include "serviceroute.podMetadata" (list "lookup" .Values.lookup) | nindent 6 }}
     spec:
       serviceAccountName: serviceroute-lookup
       {{- include "serviceroute.podSettings" (list . .Values.lookup) | nindent 6 }}
