@@ -25,12 +25,12 @@ pods='--set=workloads={pods}'
 # The tests take roles from rbac.yaml and lease.yaml one by one.
 generate agent/rbac.yaml "$attachments" agent/{account,attachments}
 generate agent/lease.yaml "$attachments" agent/lease
-generate agent/daemonset.yaml "$attachments" agent/daemonset
+generate agent/daemonset.yaml "$attachments" agent/{quota,daemonset}
 generate pods/rbac.yaml "$pods" agent/{pods,tunnel}
-generate pods/agent.yaml "$pods" agent/{account,lease,daemonset}
-generate galactic/agent.yaml "--values=$here/galactic/values.yaml" agent/{account,attachments,lease,daemonset}
+generate pods/agent.yaml "$pods" agent/{account,lease,quota,daemonset}
+generate galactic/agent.yaml "--values=$here/galactic/values.yaml" agent/{account,attachments,lease,quota,daemonset}
 generate lookup/rbac.yaml --set=lookup.enabled=true lookup/rbac
 generate lookup/server.yaml --set=lookup.enabled=true lookup/{deployment,service,networkpolicy}
 generate monitoring/podmonitor.yaml --set=monitoring.podMonitor.enabled=true monitoring
 generate operator/rbac.yaml "$pods" operator
-generate uninstall/daemonset.yaml "$pods" cleanup/daemonset
+generate uninstall/daemonset.yaml "$pods" cleanup/{quota,daemonset}

@@ -135,7 +135,7 @@ same "config/pod-crd config/pods config/operator" none --no-hooks
 same "config/pods config/operator config/lookup" none --no-hooks --set crds.pods=false,lookup.enabled=true
 same "config/pods config/operator config/monitoring" none --no-hooks --set "crds.pods=false,$monitoring"
 same "config/galactic config/operator" none --no-hooks --values config/galactic/values.yaml
-same config/uninstall none --show-only templates/cleanup/daemonset.yaml
+same config/uninstall none --show-only=templates/cleanup/{quota,daemonset}.yaml
 
 # What no folder has. Helm reads a file's numbers as floats, and would print this one as 2.097152e+06.
 echo 'maxFlows: 2097152' >"$work/values.yaml"
@@ -157,6 +157,8 @@ counts 3 'nodeAffinity:' --set-json 'affinity={"nodeAffinity": {}, "podAffinity"
 counts 1 'podAffinity:' --set-json 'affinity={"nodeAffinity": {}, "podAffinity": {}}'
 counts 3 'team"\?: ' --set=lookup.enabled=true --set=lookup.{podLabels,podAnnotations,affinity.podAffinity}.team=net
 counts 2 'priorityClassName: "high"' --set priorityClassName=high
+counts 0 ResourceQuota --set priorityClassName=high
+counts 2 'values: .system-cluster-critical' --set priorityClassName=system-cluster-critical
 counts 0 'system-node-critical\|priorityClassName' --set priorityClassName=
 counts 0 '[rR]ollingUpdate' --set updateStrategy.type=OnDelete
 renders 'maxUnavailable: 3' --set updateStrategy.rollingUpdate.maxUnavailable=3

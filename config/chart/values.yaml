@@ -63,7 +63,7 @@ affinity: {}
 # For the agent's pods and the uninstall's.
 podLabels: {}
 podAnnotations: {}
-# Empty for none.
+# Empty for none. A system class comes with the ResourceQuota that GKE wants for it.
 priorityClassName: system-node-critical
 
 # Or OnDelete. There is no surge, since only one agent can run on a node.

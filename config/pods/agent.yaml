@@ -42,6 +42,25 @@ subjects:
     name: serviceroute
     namespace: "serviceroute-system"
 ---
+# Source: serviceroute/templates/agent/quota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: serviceroute
+  namespace: "serviceroute-system"
+  labels:
+    app.kubernetes.io/name: serviceroute
+    app.kubernetes.io/component: agent
+spec:
+  # GKE admits this class only beside a quota for it. The number is not meant as a limit.
+  hard:
+    pods: 1M
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-node-critical]
+---
 # Source: serviceroute/templates/agent/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet

@@ -1,4 +1,24 @@
 # Generated from the chart by config/generate.sh. Do not edit.
+# Source: serviceroute/templates/cleanup/quota.yaml
+# Uninstalling may have deleted the agent's quota by now.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: serviceroute-cleanup
+  namespace: "serviceroute-system"
+  labels:
+    app.kubernetes.io/name: serviceroute
+    app.kubernetes.io/component: cleanup
+spec:
+  # GKE admits this class only beside a quota for it. The number is not meant as a limit.
+  hard:
+    pods: 1M
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-node-critical]
+---
 # Source: serviceroute/templates/cleanup/daemonset.yaml
 # Routes outlive the agent. On a node where it is still stopping, `cleanup` fails and is retried.
 apiVersion: apps/v1

@@ -46,7 +46,8 @@ daemon etcd --data-dir etcd
 daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir . --advertise-address 10.0.0.1 \
     --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16,fd96::/112 \
     --service-account-issuer https://lab.invalid --service-account-key-file apiserver.key \
-    --service-account-signing-key-file apiserver.key --kubelet-preferred-address-types InternalIP
+    --service-account-signing-key-file apiserver.key --kubelet-preferred-address-types InternalIP \
+    --admission-control-config-file /repository/tests/cluster/admission.yaml
 eventually kubectl get --raw /readyz
 # A busy machine must not look like a dead node.
 daemon kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \

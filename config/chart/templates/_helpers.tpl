@@ -35,6 +35,21 @@ annotations: {{- toYaml . | nindent 2 }}
 {{ dig "priorityClassName" "system-node-critical" .Values.AsMap }}
 {{- end }}
 
+{{/* Takes the root. It is empty unless the pods' class needs a quota. */}}
+{{- define "serviceroute.quota" -}}
+{{- $class := include "serviceroute.priorityClass" . -}}
+{{- if hasPrefix "system-" $class -}}
+# GKE admits this class only beside a quota for it. The number is not meant as a limit.
+hard:
+  pods: 1M
+scopeSelector:
+  matchExpressions:
+    - scopeName: PriorityClass
+      operator: In
+      values: [{{ $class }}]
+{{- end }}
+{{- end }}
+
 {{/* Takes the root, and the values that place a pod. */}}
 {{- define "serviceroute.podSettings" -}}
 {{- $root := first . -}}

@@ -2,6 +2,10 @@
 # Helm installs an agent that serves pods, with none of the platform's CRDs.
 . tests/cluster/proof/lib.sh
 
+# Every install and uninstall here is under GKE's rule for the agent's priority class.
+fails_with 'insufficient quota' kubectl run critical --image tools:lab --dry-run=server \
+    --overrides '{"spec": {"priorityClassName": "system-node-critical"}}'
+
 step install.md install
 is customresourcedefinition.apiextensions.k8s.io/clusterserviceroutes.serviceroute.dev kubectl get crd --output name
 kubectl -n serviceroute-system get secret serviceroute-tunnel

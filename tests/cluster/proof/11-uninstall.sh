@@ -14,5 +14,5 @@ done
 is "cache dns store" kubectl get csvcroute --output 'jsonpath={.items[*].metadata.name}'
 # The operators' binding is the administrator's own.
 eventually is rolebinding.rbac.authorization.k8s.io/serviceroute-operators \
-    kubectl -n serviceroute-system get daemonsets,jobs,pods,roles,rolebindings --output name
+    kubectl -n serviceroute-system get daemonsets,jobs,pods,resourcequotas,roles,rolebindings --output name
 is "" kubectl get clusterroles,clusterrolebindings --selector app.kubernetes.io/name=serviceroute --output name
