@@ -163,8 +163,17 @@ counts 0 'system-node-critical\|priorityClassName' --set priorityClassName=
 counts 0 '[rR]ollingUpdate' --set updateStrategy.type=OnDelete
 renders 'maxUnavailable: 3' --set updateStrategy.rollingUpdate.maxUnavailable=3
 
+counts 3 'type: "spc_t"'
+counts 0 seLinuxOptions --set seLinuxType=
+counts 0 openshift --set "$everything"
+openshift=(--api-versions security.openshift.io/v1 --set "$everything")
+counts 2 'resourceNames: .privileged' "${openshift[@]}"
+counts 1 'resourceNames: .nonroot-v2' "${openshift[@]}"
+counts 2 'serviceAccountName: serviceroute-cleanup' "${openshift[@]}"
+counts 2 'hook: post-delete' "${openshift[@]}" --show-only templates/openshift.yaml
+
 # As `helm upgrade --reuse-values` renders a release from before these values.
-diff -u <(render) <(render --set={affinity,podLabels,podAnnotations,priorityClassName,updateStrategy}=null) ||
+diff -u <(render) <(render --set={affinity,podLabels,podAnnotations,priorityClassName,seLinuxType,updateStrategy}=null) ||
     fail "a template's default differs from that in values.yaml"
 
 ((failures == 0)) || exit 1

@@ -65,6 +65,8 @@ podLabels: {}
 podAnnotations: {}
 # Empty for none. A system class comes with the ResourceQuota that GKE wants for it.
 priorityClassName: system-node-critical
+# The SELinux type of the containers that use bpf and the node's paths. Empty for the runtime's own.
+seLinuxType: spc_t
 
 # Or OnDelete. There is no surge, since only one agent can run on a node.
 updateStrategy:

@@ -140,6 +140,9 @@ spec:
           securityContext:
             # Kubernetes gives added capabilities to root only.
             runAsUser: 0
+            # SELinux denies an ordinary container bpf and the node's paths.
+            seLinuxOptions:
+              type: "spc_t"
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:

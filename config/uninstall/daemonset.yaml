@@ -69,6 +69,9 @@ spec:
               memory: 64Mi
           securityContext:
             runAsUser: 0
+            # SELinux denies an ordinary container bpf and the node's paths.
+            seLinuxOptions:
+              type: "spc_t"
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
@@ -93,6 +96,9 @@ spec:
               memory: 64Mi
           securityContext:
             runAsUser: 0
+            # SELinux denies an ordinary container bpf and the node's paths.
+            seLinuxOptions:
+              type: "spc_t"
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:

@@ -50,6 +50,14 @@ scopeSelector:
 {{- end }}
 {{- end }}
 
+{{- define "serviceroute.seLinux" -}}
+{{- with dig "seLinuxType" "spc_t" .Values.AsMap -}}
+# SELinux denies an ordinary container bpf and the node's paths.
+seLinuxOptions:
+  type: {{ quote . }}
+{{- end }}
+{{- end }}
+
 {{/* Takes the root, and the values that place a pod. */}}
 {{- define "serviceroute.podSettings" -}}
 {{- $root := first . -}}

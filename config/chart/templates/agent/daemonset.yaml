@@ -72,6 +72,7 @@ spec:
           securityContext:
             # Kubernetes gives added capabilities to root only.
             runAsUser: 0
+            {{- include "serviceroute.seLinux" . | nindent 12 }}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:

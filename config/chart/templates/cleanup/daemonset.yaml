@@ -11,6 +11,7 @@ resources:
     memory: 64Mi
 securityContext:
   runAsUser: 0
+  {{- include "serviceroute.seLinux" . | nindent 2 }}
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities:
@@ -34,6 +35,9 @@ spec:
     metadata:
       {{- include "serviceroute.podMetadata" (list "cleanup" .Values) | nindent 6 }}
     spec:
+      {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+      serviceAccountName: serviceroute-cleanup
+      {{- end }}
       automountServiceAccountToken: false
       # The tunnel device and the health probes' routes are in the node's network namespace.
       hostNetwork: true
