@@ -6,8 +6,9 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   {{- include "serviceroute.cleanupHook" 1 | nindent 2 }}
 spec:
+  # Argo CD starts every hook at once, so the first pods may be refused for want of their Role.
+  backoffLimit: 6
   # One wait takes up to 3 minutes, and Helm gives up after 5.
-  backoffLimit: 0
   activeDeadlineSeconds: 270
   # Helm leaves a failed Job, for its log.
   ttlSecondsAfterFinished: 3600
