@@ -17,10 +17,11 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     steps:
-      - uses: actions/checkout@v4
-      - uses: azure/setup-helm@v4
-        with:
-          version: v4.2.0
+      - uses: actions/checkout@v6
+      - name: Install the Helm that CI tests with
+        run: |
+          conda create --quiet --yes --override-channels --channel conda-forge --prefix "$RUNNER_TEMP/helm" kubernetes-helm=4.2.0
+          echo "$RUNNER_TEMP/helm/bin" >>"$GITHUB_PATH"
       - name: Check that the chart has the tag's version
         run: |
           for key in version appVersion; do
@@ -38,7 +39,7 @@ jobs:
           sed -i "s|^  repository: .*|  repository: $REPOSITORY|" config/chart/values.yaml
           helm lint --strict --kube-version 1.31.0 config/chart
       - run: helm package config/chart --destination dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: chart
           path: dist
@@ -54,7 +55,7 @@ jobs:
     env:
       ARCHITECTURE: ${{ matrix.architecture }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - name: Build the image
         run: docker build --tag "serviceroute:${GITHUB_REF_NAME#v}" .
       - name: Pack the image, and the binary that it holds
@@ -69,7 +70,7 @@ jobs:
           mkdir dist
           tar -czf "dist/serviceroute-$version-linux-$ARCHITECTURE.tar.gz" serviceroute LICENSE
           docker save "serviceroute:$version" | gzip >"dist/serviceroute-$version-image-$ARCHITECTURE.tar.gz"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.architecture }}
           path: dist
@@ -81,7 +82,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           merge-multiple: true
       - name: Push the image
