@@ -36,11 +36,15 @@ crds:
 manifests:
     config/generate.sh
 
+# Regenerates docs/flags.md from the commands.
+flags:
+    UPDATE_FLAGS=1 cargo test --lib the_page_of_flags
+
 # Regenerates layout.h and rebuilds the eBPF object. Needs clang, clang-format, llvm and libbpf's headers.
 bpf:
     UPDATE_LAYOUT=1 cargo test --lib the_c_layout
-    find src/dataplane/bpf -name '*.[ch]' ! -name layout.h -exec clang-format -i {} +
-    src/dataplane/bpf/build.sh
+    find bpf -name '*.[ch]' ! -name layout.h -exec clang-format -i {} +
+    bpf/build.sh
 
 # Builds the container image.
 image:

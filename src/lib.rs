@@ -1,21 +1,28 @@
-//! Private routes from workloads in isolated VPCs to shared services.
+//! Private routes from pods and isolated VPCs to shared services.
 //!
-//! This is the library behind the `serviceroute` command. It offers the planner, through
-//! [`Snapshot`], and address and pod [`lookup`]s. These are the resources that a plan is made from:
+//! This is the library behind the `serviceroute` command. It offers [`lookup`]s from an address or a
+//! pod to its workload, and through [`Snapshot`] the planner that the command and the agents use:
 //!
-//! ```text
-//!                      ServiceRoutePolicy ---- consumerVPCRef ---> VPC
-//!                        |            |
-//!        attachmentSelector          serviceRef
-//!                        v            v
-//!     VPCAttachment (consumer)      ServiceEndpoint <--- ServiceEndpointProducerReport
-//!             :                       | attachmentSelector or attachmentRef
-//!             :                       v
-//!             :                     VPCAttachment (producer)
-//!             :                       :
-//!             '...> BGPVRFInstance <..'       gives each end of a remote path its SID
-//!                        '---> BGPRouter
 //! ```
+//! use serviceroute::Snapshot;
+//!
+//! let mut snapshot = Snapshot::new();
+//! snapshot.add_manifests("example", "
+//! apiVersion: serviceroute.dev/v1alpha1
+//! kind: ClusterServiceRoute
+//! metadata: {name: dns}
+//! spec:
+//!   from: {namespaceSelector: {}}
+//!   addresses: [169.254.53.53]
+//!   to: {service: {namespace: dns, name: resolver}}
+//! ".as_bytes())?;
+//!
+//! let plan = snapshot.plan(jiff::Timestamp::now());
+//! assert_eq!(plan.cluster_service_routes[0].message, "Service dns/resolver does not exist");
+//! # Ok::<(), serviceroute::ManifestError>(())
+//! ```
+//!
+//! It plans the policies of VPC attachments in the same way:
 //!
 //! ```
 //! use serviceroute::{Reason, Snapshot};
@@ -35,50 +42,25 @@
 
 mod agent;
 mod api;
-mod cell;
 mod cli;
-mod clock;
-mod controller;
 mod dataplane;
-mod event;
-mod health;
-mod index;
-mod key;
-mod lease;
+mod engine;
+mod k8s;
 pub mod lookup;
-mod manifest;
-#[cfg(target_os = "linux")]
-mod nri;
-mod plan;
-mod pods;
-#[cfg(feature = "replay")]
-mod replay;
-mod requeue;
-mod route;
-mod selector;
+mod metrics;
+mod model;
+mod offline;
 mod server;
-mod source;
-mod status;
-mod step;
-mod watch;
+mod sources;
 
 #[cfg(test)]
 mod testing;
 
-pub use api::Protocol;
-pub use cell::Transport;
-#[doc(hidden)]
-pub use cli::main;
-pub use key::{Key, ParseKeyError};
-pub use manifest::{ManifestError, Snapshot};
-pub use plan::{
-    Installation, Packets, Plan, PlannedProducer, PlannedRoute, PolicyPlan, Reason, RouteKind,
-    Unserved, UnservedReason,
-};
-pub use pods::{
-    PodRoute, PodUnservedReason, ProducerState, RouteReason, ServiceProducer, ServiceRoutePlan,
-    UnservedPod,
-};
 #[cfg(feature = "replay")]
 #[doc(hidden)]
-pub use replay::Replay;
+pub use agent::replay::Replay;
+#[doc(hidden)]
+pub use cli::main;
+pub use model::key::{Key, ParseKeyError};
+pub use offline::{ManifestError, Plan, Snapshot};
+pub use sources::attachments::plan::Reason;

@@ -1,21 +1,38 @@
 //! Joins the lab's objects to the pure parts, for tests that need neither server nor kernel.
 
+use std::cell::Cell;
+
 use jiff::Timestamp;
 use lab::Family::V6;
 use lab::model::Change;
 use lab::objects::{Object, attachment, endpoint, policy, vpc};
 
-use crate::Key;
-use crate::cell::{Cell, DEFAULT_BGP_NAMESPACE};
-use crate::source::{Cells, Kind, Update};
+use crate::api::Kind;
+use crate::model::Key;
+use crate::sources::attachments::store::{self, DEFAULT_BGP_NAMESPACE, Store};
+use crate::sources::{Stores, Update};
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-thread_local!(static OPERATIONS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+thread_local! {
+    static OPERATIONS: Cell<usize> = const { Cell::new(0) };
+    static IS_LOOKING: Cell<bool> = const { Cell::new(false) };
+}
 
-/// An operation is a lookup by key, a selector's match, a producer's score or a slice's entry.
+/// An operation is a lookup that finds its key, a selector's match, a producer's score or a slice's entry.
 pub fn count_operation() {
     OPERATIONS.set(OPERATIONS.get() + 1);
+}
+
+/// A key is being hashed. That alone is not counted, since a table's random seed decides when it hashes
+/// all its keys again.
+pub fn begin_lookup() {
+    IS_LOOKING.set(true);
+}
+
+/// A key has met its equal.
+pub fn end_lookup() {
+    IS_LOOKING.take().then(count_operation);
 }
 
 /// How many operations the work takes.
@@ -37,10 +54,17 @@ pub fn update(change: &Change) -> Update {
     }
 }
 
-pub fn cell<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Cell {
-    let mut cells = Cells::new(Cell::new(DEFAULT_BGP_NAMESPACE, crate::Transport::Srv6));
-    objects.into_iter().for_each(|object| cells.apply(update(&Change::Put(object.clone()))));
-    cells.platform
+pub fn attachments_update(change: &Change) -> store::Update {
+    match update(change) {
+        Update::Attachments(update) => update,
+        other => panic!("{other:?} is not of the platform"),
+    }
+}
+
+pub fn store<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Store {
+    let mut stores = Stores::new(Store::new(DEFAULT_BGP_NAMESPACE, crate::model::Transport::Srv6));
+    objects.into_iter().for_each(|object| stores.apply(update(&Change::Put(object.clone()))));
+    stores.attachments
 }
 
 /// A tenant with one consumer on node-a, and its policy `<name>/dns`.

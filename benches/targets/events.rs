@@ -26,7 +26,7 @@ pub fn run(report: &mut Report) {
     drop(lab.pod_agent(&node).as_shipped().start());
     lab.control_plane.kill();
 
-    let (sources, copy) = (repository().join("src/dataplane/bpf"), lab.path("bpf"));
+    let (sources, copy) = (repository().join("bpf"), lab.path("bpf"));
     build_without_events(&sources, &copy);
     let mut builds = [&sources, &copy].map(|folder| load(folder, &node.pin_dir()));
     let server = resolver.bind(resolver.backend(V4));

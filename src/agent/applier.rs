@@ -20,8 +20,8 @@ use tracing::warn;
 
 use super::Agent;
 
-use crate::clock::backoff;
-use crate::controller::{Failed, Subject};
+use crate::engine::{Failed, Subject};
+use crate::model::clock::backoff;
 
 /// Each turn wakes every other task, which costs more than most reconciles do.
 const TURN: Duration = Duration::from_micros(500);

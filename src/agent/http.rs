@@ -14,9 +14,11 @@ use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::timeout;
 
 use super::Agent;
+use super::controller::Controller;
 use super::state::State;
-use crate::Key;
-use crate::event::Filter;
+use crate::model::Key;
+use crate::model::event::Filter;
+use crate::offline::Plan;
 use crate::server::probes;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(5);
@@ -39,12 +41,22 @@ pub fn admin(agent: Agent) -> Router {
 }
 
 async fn routes(Shared(agent): Shared<Agent>) -> Result<Response, Refusal> {
-    let draft = agent.read(|state| state.readiness().map(|()| state.controller.begin_document()));
-    let mut draft = draft.map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"))?;
-    while !agent.read(|state| state.controller.write_document(&mut draft)) {
+    let begun = agent.read(|state| {
+        let Controller { sources, cx } = &state.controller;
+        state.readiness().map(|()| {
+            (sources.pods.write_document(cx).finish(), sources.attachments.begin_document())
+        })
+    });
+    let (cluster_service_routes, mut draft) =
+        begun.map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"))?;
+    let mut write = |Controller { sources, cx }: &Controller| {
+        sources.attachments.write_document(&mut draft, cx)
+    };
+    while !agent.read(|state| write(&state.controller)) {
         yield_now().await;
     }
-    Ok(spawn_blocking(|| Json(draft.plan).into_response()).await.expect("a plan is plain data"))
+    let plan = Plan { policies: draft.policies, cluster_service_routes };
+    Ok(spawn_blocking(|| Json(plan).into_response()).await.expect("a plan is plain data"))
 }
 
 /// The response begins once the kernel reports, so a client misses nothing that it does after that.
@@ -85,8 +97,10 @@ async fn wait(
         bad_request("timeout: expected a duration of at most 10m, such as 5s".into())
     })?;
 
-    let check =
-        |state: &State| state.readiness().and_then(|()| state.controller.check_routes(&key));
+    let check = |state: &State| {
+        let Controller { sources, cx } = &state.controller;
+        state.readiness().and_then(|()| sources.attachments.check_routes(&key, cx))
+    };
     let installed = timeout(patience, async {
         loop {
             match agent.read(check) {

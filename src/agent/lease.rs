@@ -11,12 +11,12 @@ use tracing::{info, warn};
 
 use super::state::State;
 use super::{Agent, Settings};
-use crate::api::{Name, Object, parse};
-use crate::lease::{Lease, MOST_LISTED, RENEWAL, Report, Tunnel, policies_digest};
-use crate::server::{Counters, register};
-use crate::source::Workloads;
-use crate::status::Write;
-use crate::watch::Collection;
+use crate::api::{Object, Workloads, parse};
+use crate::k8s::lease::{Lease, MOST_LISTED, RENEWAL, Report, Tunnel, policies_digest};
+use crate::k8s::status::Write;
+use crate::k8s::watch::Collection;
+use crate::metrics::{Counters, register};
+use crate::model::{Name, Trouble};
 
 /// The least time between two writes.
 const GAP: Duration = Duration::from_millis(500);
@@ -25,7 +25,7 @@ const SURVEY: Duration = Duration::from_secs(2);
 /// A new peer answers, or is found silent, within this time.
 const PEER_CHECK: Duration = Duration::from_secs(3);
 
-fn troubles(state: &State) -> Vec<crate::controller::Trouble> {
+fn troubles(state: &State) -> Vec<Trouble> {
     state.controller.troubles().into_iter().take(MOST_LISTED).collect()
 }
 
@@ -74,7 +74,7 @@ impl Keeper {
             let has_other_troubles = |state: &State| {
                 self.written.as_ref().is_none_or(|it| {
                     it.troubles != troubles(state)
-                        || it.watch_failure.is_none() != state.standings.are_current()
+                        || it.watch_failure.is_none() != state.watches.are_current()
                 })
             };
             if !is_stale && Instant::now() < renewal && !self.agent.read(has_other_troubles) {
@@ -99,7 +99,7 @@ impl Keeper {
             }
             failures = if result.is_ok() { 0 } else { failures + 1 };
             renewal = Instant::now() + if result.is_ok() { RENEWAL } else { Duration::ZERO };
-            sleep(crate::clock::backoff(failures, GAP, RENEWAL)).await;
+            sleep(crate::model::clock::backoff(failures, GAP, RENEWAL)).await;
         }
     }
 
@@ -116,8 +116,8 @@ impl Keeper {
             version: env!("CARGO_PKG_VERSION").into(),
             workloads: self.workloads.clone(),
             admin_port: self.admin_port,
-            routes: format!("{:016x}", controller.routes_stamp()),
-            policies: policies_digest(controller.held_policies()),
+            routes: format!("{:016x}", controller.sources.pods.routes_stamp()),
+            policies: policies_digest(controller.sources.attachments.held_policies()),
             revoked: controller.revoked().map(ToString::to_string).collect(),
             nri: state.has_runtime,
             tunnel: state.has_key.map(|has_key| Tunnel {
@@ -125,12 +125,12 @@ impl Keeper {
                 unreachable: controller.silent_nodes().into_iter().take(MOST_LISTED).collect(),
             }),
             troubles: troubles(state),
-            watch_failure: state.standings.failure(),
+            watch_failure: state.watches.failure(),
         }
     }
 
     async fn write(&mut self, report: Report, is_running: bool) -> Result<(), String> {
-        let node = self.agent.read(|state| state.controller.node().to_owned());
+        let node = self.agent.read(|state| state.node.clone());
         if self.written.is_none() && is_running {
             self.node_uid = self.read_node_uid(&node).await;
         }

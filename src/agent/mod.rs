@@ -4,15 +4,25 @@
 //! across an await, so nothing between an event and its route can wait for the network.
 
 mod applier;
-mod http;
-mod lease;
+mod controller;
 #[cfg(target_os = "linux")]
-mod node;
+mod events;
+mod http;
+#[cfg(target_os = "linux")]
+mod kernel;
+mod lease;
 mod observers;
+#[cfg(target_os = "linux")]
+mod probes;
+#[cfg(feature = "replay")]
+pub mod replay;
 #[cfg(target_os = "linux")]
 mod runtime;
 mod state;
+mod status;
 mod tasks;
+#[cfg(test)]
+mod tests;
 #[cfg(target_os = "linux")]
 mod tunnel;
 
@@ -29,13 +39,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::info;
 
-use crate::Transport;
-use crate::api::Name;
-use crate::clock::Shift;
+use crate::api::{Kind, Workloads};
 use crate::dataplane::{Dataplane, DryRun};
-use crate::requeue::Mode;
+use crate::model::clock::{Shift, signed};
+use crate::model::{Name, Transport};
 use crate::server::{listen, serve, termination};
-use crate::source::{Kind, Workloads};
+use crate::sources::attachments::requeue::Mode;
 use state::State;
 
 /// Timers count monotonic time and deadlines are wall-clock times, so a long sleep is cut short to
@@ -104,7 +113,7 @@ pub async fn run(client: Client, settings: Settings) -> anyhow::Result<()> {
     tasks.spawn(tasks::audit(agent.clone(), settings.audit_interval));
     tasks.spawn(tasks::tick(agent.clone()));
     if !settings.dry_run {
-        tasks.spawn(tasks::write_status(agent.clone(), client.clone()));
+        tasks.spawn(status::keep_writing(agent.clone(), client.clone(), signed(settings.ack_ttl)));
     }
     if settings.workloads.contains(&Workloads::Attachments) {
         tokio::spawn(tasks::warn_of_older_groups(client.clone()));
@@ -124,7 +133,7 @@ pub async fn run(client: Client, settings: Settings) -> anyhow::Result<()> {
 }
 
 #[cfg(target_os = "linux")]
-use node::start_dataplane;
+use kernel::start_dataplane;
 
 #[cfg(not(target_os = "linux"))]
 fn start_dataplane(_: &Settings, _: &Client, _: &mut JoinSet<()>) -> anyhow::Result<Agent> {
@@ -181,6 +190,6 @@ impl Agent {
     }
 
     async fn started(&self) {
-        self.until(|state, _| state.controller.has_started().then_some(()).ok_or(None)).await;
+        self.until(|state, _| state.controller.cx.has_started.then_some(()).ok_or(None)).await;
     }
 }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tokio::sync::mpsc;
 
-use crate::controller::Controller;
-use crate::dataplane::Sighting;
-use crate::event::{Event, Filter, Line, Verdict};
-use crate::route::Target;
+use super::controller::Controller;
+use crate::dataplane::PacketEvent;
+use crate::engine::Sources;
+use crate::model::Target;
+use crate::model::event::{Event, Filter, Line, Verdict};
+use crate::sources::pods;
 
 const MAX_LISTENERS: usize = 16;
 /// How many lines wait for each.
@@ -45,7 +47,7 @@ impl Observers {
     /// `lost` is how many more did not fit in the kernel's buffer.
     pub fn publish(
         &mut self,
-        sightings: Vec<Sighting>,
+        seen: Vec<PacketEvent>,
         lost: u32,
         controller: &Controller,
         time: Timestamp,
@@ -59,8 +61,8 @@ impl Observers {
                 listener.lost = 0;
             }
         }
-        for sighting in sightings {
-            let (event, is_of_pods) = name(&sighting, controller);
+        for packet in seen {
+            let (event, is_of_pods) = name(&packet, controller);
             let admitting: Vec<_> = self
                 .listeners
                 .iter_mut()
@@ -75,16 +77,19 @@ impl Observers {
 }
 
 /// The event, and whether its workloads are pods.
-fn name(sighting: &Sighting, controller: &Controller) -> (Event, bool) {
-    let &Sighting { time, dropped_as, consumer, producer, protocol, source, destination } =
-        sighting;
+fn name(packet: &PacketEvent, controller: &Controller) -> (Event, bool) {
+    let &PacketEvent { time, dropped_as, consumer, producer, protocol, source, destination } =
+        packet;
     let target = match protocol {
         Some(protocol) => Target { address: destination.ip(), protocol, port: destination.port() },
         None => Target::any_port(destination.ip()),
     };
-    let (route, remote) =
-        consumer.and_then(|id| controller.attribute(id, target, producer)).unzip();
-    let [consumer, local] = [consumer, producer].map(|id| controller.workload_name(id?));
+    let sources = || controller.sources.all();
+    let attribute =
+        |id| sources().find_map(|source| source.attribute(id, target, producer, controller.cx.now));
+    let (route, remote) = consumer.and_then(attribute).unzip();
+    let [consumer, local] = [consumer, producer]
+        .map(|id| sources().find_map(|source| Some((source.workload_name(id?)?, source.id()))));
     let event = Event {
         time,
         verdict: if dropped_as.is_some() { Verdict::Dropped } else { Verdict::Opened },
@@ -96,5 +101,5 @@ fn name(sighting: &Sighting, controller: &Controller) -> (Event, bool) {
         source,
         destination,
     };
-    (event, consumer.or(local).is_some_and(|(_, is_pod)| is_pod))
+    (event, consumer.or(local).is_some_and(|(_, source)| source == pods::ID))
 }

@@ -12,10 +12,11 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::Agent;
+use super::controller::Controller;
 use super::state::Gate;
-use crate::controller::Sandbox;
-use crate::nri::{Call, Error, Pending, Plugin};
-use crate::server::{durations, register};
+use crate::metrics::{durations, register};
+use crate::sources::pods::Sandbox;
+use crate::sources::pods::nri::{Call, Error, Pending, Plugin};
 
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
 const RECONNECT: Duration = Duration::from_millis(100);
@@ -86,9 +87,9 @@ async fn serve(agent: &Agent, socket: &Path, metrics: &Metrics) -> Result<Infall
             Ok(Call::Run(sandbox)) => {
                 metrics.holds.observe(hold(agent, sandbox).await.as_secs_f64())
             }
-            Ok(Call::Stop { pod, id }) => {
-                agent.update(|state, _| state.controller.stop_sandbox(pod, &id))
-            }
+            Ok(Call::Stop { pod, id }) => agent.update(|state, _| {
+                state.controller.with(|sources, cx| sources.pods.stop_sandbox(pod, &id, cx))
+            }),
             Ok(Call::Synchronize { sandboxes, has_more }) => {
                 // The runtime lists stopped sandboxes too.
                 listed.extend(sandboxes.into_iter().filter(|it| it.namespace_file.exists()));
@@ -111,16 +112,20 @@ async fn serve(agent: &Agent, socket: &Path, metrics: &Metrics) -> Result<Infall
 fn set_sandboxes(agent: &Agent, all: Option<Vec<Sandbox>>) {
     agent.update(|state, _| {
         (state.has_runtime, state.lease_is_stale) = (Some(all.is_some()), true);
-        state.controller.set_sandboxes(all);
+        state.controller.with(|sources, cx| sources.pods.set_sandboxes(all, cx));
         state.gates.remove(&Gate::Runtime);
     });
 }
 
 async fn hold(agent: &Agent, sandbox: Sandbox) -> Duration {
     let (started, pod, key) = (Instant::now(), sandbox.pod(), sandbox.key.clone());
-    agent.update(|state, _| state.controller.run_sandbox(sandbox));
-    let ready =
-        agent.until(|state, _| state.controller.is_pod_ready(pod).then_some(()).ok_or(None));
+    agent.update(|state, _| {
+        state.controller.with(|sources, cx| sources.pods.run_sandbox(sandbox, cx))
+    });
+    let ready = agent.until(|state, _| {
+        let Controller { sources, cx } = &state.controller;
+        sources.pods.is_pod_ready(pod, cx).then_some(()).ok_or(None)
+    });
     if timeout(LONGEST_HOLD.saturating_sub(started.elapsed()), ready).await.is_err() {
         warn!(pod = %key, "a pod starts before the agent knows its routes");
     }

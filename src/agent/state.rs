@@ -8,17 +8,19 @@ use tokio::sync::watch;
 use tracing::info;
 
 use super::Settings;
+use super::controller::{Controller, grantor_kind};
 use super::observers::Observers;
-use crate::cell::{self, Attachment, Cell};
-use crate::controller::{Controller, Lane};
+use crate::api::{Kind, PlatformKind};
 use crate::dataplane::Dataplane;
-use crate::health::{Horizon, Prober};
-use crate::route::NodeId;
-use crate::source::{Kind, Update};
-use crate::status::{Outbox, StoredStatus, Subject, View, Write};
-use crate::watch::State::Present;
-use crate::watch::{Change, Event, Standings};
-use crate::{Key, api};
+use crate::engine::Lane;
+use crate::k8s::status::{Outbox, StoredStatus};
+use crate::k8s::watch::State::Present;
+use crate::k8s::watch::{Change, Event, WatchHealth};
+use crate::model::{Key, NodeId};
+use crate::sources::Update;
+use crate::sources::attachments::AttachmentSource;
+use crate::sources::attachments::probes::{Horizon, Prober};
+use crate::sources::attachments::store::{self, Attachment, Store};
 
 /// An object as the agent keeps it. Only policies and routes have a status that matters apart from
 /// the plan.
@@ -36,14 +38,15 @@ pub enum Gate {
 }
 
 pub struct State {
+    pub node: String,
     pub controller: Controller,
-    pub health: Prober,
+    pub prober: Prober,
     pub horizon: Horizon,
     pub outbox: Outbox,
     pub observers: Observers,
     pub registry: Registry,
     pub gates: BTreeSet<Gate>,
-    pub standings: Standings,
+    pub watches: WatchHealth,
     /// Those who wait for an attachment's routes.
     waiters: HashMap<Key, watch::Sender<()>>,
     pub is_dry_run: bool,
@@ -61,16 +64,22 @@ pub struct State {
 impl State {
     pub fn new(settings: &Settings, dataplane: Box<dyn Dataplane>) -> Self {
         let mut registry = Registry::default();
-        let cell = Cell::new(&settings.bgp_namespace, settings.transport);
-        let controller =
-            Controller::new(&settings.node, cell, settings.mode, dataplane, &mut registry);
+        let store = Store::new(&settings.bgp_namespace, settings.transport);
+        let attachments = AttachmentSource::new(
+            &settings.node,
+            store,
+            settings.mode,
+            settings.checks_sources,
+            &mut registry,
+        );
         Self {
-            controller: controller.checking_sources(settings.checks_sources),
-            health: Prober::new(&mut registry),
+            node: settings.node.clone(),
+            controller: Controller::of(attachments, dataplane, &mut registry),
+            prober: Prober::new(&mut registry),
             horizon: Horizon::default(),
-            outbox: Outbox::new(settings.ack_ttl, &mut registry),
+            outbox: Outbox::new(&mut registry),
             observers: Observers::default(),
-            standings: Standings::new(settings.kinds().map(Kind::name), &mut registry),
+            watches: WatchHealth::new(settings.kinds().map(Kind::name), &mut registry),
             registry,
             gates: BTreeSet::new(),
             waiters: HashMap::new(),
@@ -84,11 +93,11 @@ impl State {
     }
 
     pub fn observe(&mut self, kind: Kind, event: Event<Decoded>, now: Timestamp) {
-        let is_report = kind == Kind::Platform(api::Kind::Report);
+        let is_report = kind == Kind::REPORT;
         if is_report && !matches!(event, Event::Failed(_)) {
             self.horizon.note_contact(now);
         }
-        let changes = self.standings.observe(kind.name(), event, now);
+        let changes = self.watches.observe(kind.name(), event, now);
         self.probes_are_stale |= changes.iter().any(|change| self.concerns_probes(kind, change));
         let (outbox, writes_status) = (&mut self.outbox, !self.is_dry_run);
         let updates = changes.into_iter().map(|Change { key, object }| {
@@ -96,7 +105,7 @@ impl State {
                 object.present().unwrap_or_else(|| (Update::removal(kind, key.clone()), None));
             match kind {
                 Kind::POLICY | Kind::ROUTE if writes_status => {
-                    outbox.set_stored(&key, stored.map(|it| *it), now)
+                    outbox.set_stored(kind, &key, stored.map(|it| *it), now)
                 }
                 _ if is_report && writes_status => outbox.touch_report(key),
                 _ => {}
@@ -107,13 +116,21 @@ impl State {
     }
 
     fn concerns_probes(&self, kind: Kind, Change { key, object }: &Change<Decoded>) -> bool {
-        let is_local = |attachment: &Attachment| attachment.node == self.controller.node();
+        let is_local = |attachment: &Attachment| attachment.node == self.node;
         let arrives = matches!(object,
-            Present((Update::Platform(cell::Update::Attachment(_, Some(it))), _)) if is_local(it));
+            Present((Update::Attachments(store::Update::Attachment(_, Some(it))), _)) if is_local(it));
         match kind {
-            Kind::Platform(api::Kind::Endpoint) => true,
-            Kind::Platform(api::Kind::Attachment) => {
-                arrives || self.controller.cell().attachments().get(key).is_some_and(is_local)
+            Kind::Platform(PlatformKind::Endpoint) => true,
+            Kind::Platform(PlatformKind::Attachment) => {
+                arrives
+                    || self
+                        .controller
+                        .sources
+                        .attachments
+                        .store()
+                        .attachments()
+                        .get(key)
+                        .is_some_and(is_local)
             }
             _ => false,
         }
@@ -122,28 +139,29 @@ impl State {
     /// Passes on what the prober has found.
     pub fn note_health(&mut self, reports: Vec<Key>) {
         if !reports.is_empty() {
-            self.controller.set_probed(self.health.findings());
+            let findings = self.prober.findings();
+            self.controller.with(|sources, cx| sources.attachments.set_probed(findings, cx));
         }
         reports.into_iter().for_each(|report| self.outbox.touch_report(report));
     }
 
     /// Runs after every change.
     pub fn settle(&mut self, now: Timestamp) {
-        if !self.controller.has_started() && self.standings.are_synced() && self.gates.is_empty() {
+        if !self.controller.cx.has_started && self.watches.are_synced() && self.gates.is_empty() {
             self.controller.start(now);
             self.waiters.clear();
             info!("ready");
         }
-        self.controller.hurry();
-        let news = self.controller.take_news();
-        for (key, lane) in news.statuses.iter().filter(|_| !self.is_dry_run) {
-            self.outbox.touch(key, *lane == Lane::Urgent, now);
+        self.controller.reconcile_inline();
+        let changes = std::mem::take(&mut self.controller.cx.changes);
+        for ((source, key), lane) in changes.statuses.iter().filter(|_| !self.is_dry_run) {
+            self.outbox.touch(grantor_kind(*source), key, *lane == Lane::Urgent, now);
         }
-        news.consumers.iter().for_each(|consumer| drop(self.waiters.remove(consumer)));
-        if news.every_consumer {
+        changes.consumers.iter().for_each(|consumer| drop(self.waiters.remove(consumer)));
+        if changes.every_consumer {
             self.waiters.clear();
         }
-        self.lease_is_stale |= news.report;
+        self.lease_is_stale |= changes.report;
     }
 
     /// The channel closes when the attachment's routes may have changed.
@@ -158,30 +176,18 @@ impl State {
         self.has_key.is_none() || self.controller.peers().is_subset(&self.judged_peers)
     }
 
-    pub fn next_write(&mut self, now: Timestamp) -> Result<(Subject, Write), Option<Timestamp>> {
-        let view = View {
-            node: self.controller.node(),
-            cell: self.controller.cell(),
-            findings: self.controller.findings(),
-            health: &self.health,
-            is_current: self.standings.are_current(),
-            now,
-        };
-        self.outbox.next(&view)
-    }
-
     /// An API outage after the first pass does not end readiness: the routes still work.
     pub fn readiness(&self) -> Result<(), String> {
         match self.gates.first() {
-            _ if self.controller.has_started() => Ok(()),
-            Some(gate) if self.standings.are_synced() => Err(gate.to_string()),
-            _ => Err(self.standings.explain_unsynced()),
+            _ if self.controller.cx.has_started => Ok(()),
+            Some(gate) if self.watches.are_synced() => Err(gate.to_string()),
+            _ => Err(self.watches.explain_unsynced()),
         }
     }
 
     pub fn metrics(&mut self) -> String {
-        self.controller.refresh_gauges();
-        self.health.refresh_gauges();
-        crate::server::encode(&self.registry)
+        self.controller.refresh_metrics();
+        self.prober.refresh_gauges();
+        crate::metrics::encode(&self.registry)
     }
 }

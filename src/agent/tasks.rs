@@ -11,19 +11,16 @@ use tracing::warn;
 
 use super::Agent;
 use super::state::State;
-use crate::api::GROUP;
-use crate::source::{Kind, Update};
-use crate::status::StoredStatus;
-use crate::watch::watch;
-
-/// Keeps a node to 50 status writes a second, and to fewer when the API server is slow.
-const WRITE_GAP: Duration = Duration::from_millis(20);
+use crate::api::{GROUP, Kind};
+use crate::k8s::status::StoredStatus;
+use crate::k8s::watch::{Collection, watch};
+use crate::sources::Update;
 
 pub async fn follow(agent: Agent, client: Client, kind: Kind, watch_timeout: Duration) {
-    let node = agent.read(|state| state.controller.node().to_owned());
+    let node = agent.read(|state| state.node.clone());
     let collection = match kind {
-        Kind::POD => kind.collection().with_fields(format!("spec.nodeName={node}")),
-        _ => kind.collection(),
+        Kind::POD => Collection::of(kind).with_fields(format!("spec.nodeName={node}")),
+        _ => Collection::of(kind),
     };
     let events = watch(client, collection, watch_timeout, |key, json| {
         let has_status = matches!(kind, Kind::POLICY | Kind::ROUTE);
@@ -72,10 +69,13 @@ pub async fn tick(agent: Agent) {
     agent.started().await;
     loop {
         agent.update(|state, now| {
-            state.controller.requeue_unbound_pods();
-            if let Some(horizon) = state.horizon.at(now) {
-                state.controller.set_health_horizon(horizon);
-            }
+            let horizon = state.horizon.at(now);
+            state.controller.with(|sources, cx| {
+                sources.pods.requeue_unbound_pods(cx);
+                if let Some(horizon) = horizon {
+                    sources.attachments.set_health_horizon(horizon, cx);
+                }
+            });
         });
         sleep(Duration::from_secs(1)).await;
     }
@@ -89,30 +89,12 @@ pub async fn audit(agent: Agent, interval: Duration) {
     loop {
         sleep(interval).await;
         for subject in agent.read(|state| state.controller.subjects()) {
-            let mut audit = agent.read(|state| state.controller.begin_audit(subject));
-            loop {
-                agent.update(|state, _| state.controller.audit(&mut audit));
+            let mut is_done = false;
+            while !is_done {
+                is_done = agent.update(|state, _| state.controller.audit(&subject).is_done);
                 yield_now().await;
-                if audit.is_done() {
-                    break;
-                }
             }
         }
         agent.update(|state, _| state.controller.finish_audit());
-    }
-}
-
-pub async fn write_status(agent: Agent, client: Client) {
-    agent.started().await;
-    loop {
-        let (subject, write) = agent.until(State::next_write).await;
-        let result = write.send(&client).await;
-        agent.update(|state, now| state.outbox.finish(subject, &write, &result, now));
-        if let (Ok(_), Some(event)) = (result, write.follow_up)
-            && let Err(failure) = event.send(&client).await
-        {
-            warn!(cause = ?failure.to_string(), "cannot post an Event");
-        }
-        sleep(WRITE_GAP).await;
     }
 }

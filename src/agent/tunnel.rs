@@ -16,8 +16,8 @@ use tracing::{info, warn};
 use super::state::Gate;
 use super::{Agent, Settings};
 use crate::api::parse;
-use crate::dataplane::kernel::tunnel::{Keys, Peers, Standing};
-use crate::watch::{Change, Collection, Event, Failure, State, watch};
+use crate::dataplane::kernel::tunnel::{Keys, Liveness, Peers};
+use crate::k8s::watch::{Change, Collection, Event, Failure, State, watch};
 
 const SECRET: &str = "serviceroute-tunnel";
 const SHORTEST_KEY: usize = 16;
@@ -125,9 +125,9 @@ pub async fn check_peers(agent: Agent, mut checks: Peers) {
         }
         for peer in turns.drain(..turns.len().min(PEERS_PER_ROUND)) {
             match checks.check(peer) {
-                Standing::Unasked => continue,
-                Standing::Answering => silent.remove(&peer),
-                Standing::Silent => silent.insert(peer),
+                Liveness::Unasked => continue,
+                Liveness::Answering => silent.remove(&peer),
+                Liveness::Silent => silent.insert(peer),
             };
             judged.insert(peer);
         }

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::{NodeAddress, PodIP};
 use serde::Deserialize;
 
-use super::{Metadata, Name, Time};
-use crate::Key;
+use super::{Metadata, Time};
+use crate::model::{Key, Name};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -3,16 +3,14 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::source;
-
 use super::{
-    AttachmentResource, ClusterServiceRoute, Kind, RouterResource, ServiceEndpoint,
+    AttachmentResource, ClusterServiceRoute, Kind, PlatformKind, RouterResource, ServiceEndpoint,
     ServiceEndpointProducerReport, ServiceRoutePolicy, VpcResource, VrfResource,
 };
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
-impl source::Kind {
+impl Kind {
     /// `None` for a kind that is built into Kubernetes.
     pub fn crd(self) -> Option<Value> {
         match self {
@@ -28,7 +26,7 @@ impl source::Kind {
     }
 }
 
-impl Kind {
+impl PlatformKind {
     fn crd(self) -> Value {
         let mut crd = json!(match self {
             Self::Policy => ServiceRoutePolicy::crd(),

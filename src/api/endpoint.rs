@@ -5,7 +5,8 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Port, Protocol};
+use super::{Address, Port};
+use crate::model::Protocol;
 
 /// What the service offers, and which attachments serve it.
 #[derive(Clone, Debug, CustomResource, KubeSchema, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 mod builtin;
 mod crds;
 mod endpoint;
+mod kind;
 mod platform;
 mod policy;
 mod report;
@@ -14,79 +15,21 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
 pub use builtin::*;
 pub use endpoint::*;
+pub use kind::*;
 pub use platform::*;
 pub use policy::*;
 pub use report::*;
 pub use service_route::*;
 pub use values::*;
 
+use crate::model::{Key, Name};
+
 pub const GROUP: &str = "galactic.datumapis.com";
 pub const VERSION: &str = "v1alpha1";
 pub const API_VERSION: &str = "galactic.datumapis.com/v1alpha1";
-
-/// A short string that is cheap to clone: names, UIDs, label keys and values.
-pub type Name = smol_str::SmolStr;
-
-/// The platform's seven kinds.
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Display,
-    EnumIter,
-    EnumString,
-    IntoStaticStr,
-)]
-pub enum Kind {
-    #[strum(serialize = "ServiceRoutePolicy")]
-    Policy,
-    #[strum(serialize = "ServiceEndpoint")]
-    Endpoint,
-    #[strum(serialize = "ServiceEndpointProducerReport")]
-    Report,
-    #[strum(serialize = "VPC")]
-    Vpc,
-    #[strum(serialize = "VPCAttachment")]
-    Attachment,
-    #[strum(serialize = "BGPRouter")]
-    Router,
-    #[strum(serialize = "BGPVRFInstance")]
-    Vrf,
-}
-
-impl Kind {
-    /// Whether this project defines the kind, as opposed to only reading the platform's.
-    pub fn is_owned(self) -> bool {
-        matches!(self, Self::Policy | Self::Endpoint | Self::Report)
-    }
-
-    pub fn plural(self) -> &'static str {
-        match self {
-            Self::Policy => "serviceroutepolicies",
-            Self::Endpoint => "serviceendpoints",
-            Self::Report => "serviceendpointproducerreports",
-            Self::Vpc => "vpcs",
-            Self::Attachment => "vpcattachments",
-            Self::Router => "bgprouters",
-            Self::Vrf => "bgpvrfinstances",
-        }
-    }
-
-    pub fn resource(self) -> kube::core::ApiResource {
-        let gvk = kube::core::GroupVersionKind::gvk(GROUP, VERSION, self.into());
-        kube::core::ApiResource::from_gvk_with_plural(&gvk, self.plural())
-    }
-}
 
 /// An object of any kind, for reading. Unlike kube's, it skips annotations and managed fields,
 /// which are most of an object's bytes.
@@ -118,7 +61,7 @@ pub struct Owner {
 
 impl Metadata {
     /// Objects in hand-written files have no UID, and go by `namespace/name` instead.
-    pub fn uid_or(&self, key: &crate::Key) -> Name {
+    pub fn uid_or(&self, key: &Key) -> Name {
         if self.uid.is_empty() { key.to_string().into() } else { self.uid.clone() }
     }
 

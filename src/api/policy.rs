@@ -5,7 +5,8 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Port, Protocol, Time};
+use super::{Address, Port, Time};
+use crate::model::Protocol;
 
 /// Which attachments may reach a ServiceEndpoint, and at what address.
 #[derive(Clone, Debug, CustomResource, KubeSchema, Serialize, Deserialize)]

@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::inline_schema;
-use super::{Condition, Name, Port, Protocol, Time};
+use super::{Condition, Port, Time};
+use crate::model::{Name, Protocol};
 
 /// Who dials what, and where that leads.
 #[derive(Clone, Debug, CustomResource, KubeSchema, Serialize, Deserialize)]

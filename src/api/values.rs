@@ -6,6 +6,8 @@ use std::num::NonZeroU16;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::model::Protocol;
+
 /// Gives a type a schema that is written out in place, as CRDs require.
 macro_rules! inline_schema {
     ($type:ty, $schema:tt) => {
@@ -25,19 +27,6 @@ macro_rules! inline_schema {
     };
 }
 pub(super) use inline_schema;
-
-/// A transport protocol.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
-)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Protocol {
-    /// TCP.
-    Tcp,
-    /// UDP.
-    Udp,
-}
 
 inline_schema!(Protocol, {"type": "string", "enum": ["tcp", "udp"]});
 

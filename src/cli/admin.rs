@@ -18,8 +18,9 @@ use tokio::time::timeout;
 use super::options::{
     AgentNamespace, Cluster, DEFAULT_ADMIN_ADDR, namespace, node_name, qualify, socket_address,
 };
-use crate::watch::Failure;
-use crate::{Key, lease};
+use crate::k8s::lease;
+use crate::k8s::watch::Failure;
+use crate::model::Key;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const AGENT_LABELS: &str = "app.kubernetes.io/name=serviceroute,app.kubernetes.io/component=agent";

@@ -11,8 +11,8 @@ use tokio::time::{sleep, timeout};
 use super::Exit;
 use super::options::{Cluster, DEFAULT_PIN_DIR};
 use super::output::print;
-use crate::Key;
-use crate::watch::Failure;
+use crate::k8s::watch::Failure;
+use crate::model::Key;
 
 const ROLLOUT: Duration = Duration::from_mins(3);
 
@@ -64,7 +64,7 @@ fn has_rolled_out(set: &DaemonSet) -> bool {
 #[cfg(target_os = "linux")]
 async fn clean(args: Args) -> anyhow::Result<Exit> {
     let pins = crate::dataplane::kernel::Pins::lock(&args.pin_dir)?;
-    let routes = crate::health::connect::remove_routes().await;
+    let routes = crate::sources::attachments::probes::connect::remove_routes().await;
     let tunnel = crate::dataplane::kernel::tunnel::remove_device();
     let links =
         pins.remove_all().with_context(|| format!("cannot clear {}", args.pin_dir.display()))?;

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::Exit;
 use super::output::print;
-use crate::source::Kind;
+use crate::api::Kind;
 
 #[derive(clap::Args)]
 pub struct Args {

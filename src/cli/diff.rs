@@ -10,8 +10,11 @@ use super::output::{
     BAD, DOUBTFUL, GOOD, POD_ROUTE_COLUMNS, ROUTE_COLUMNS, Table, cut_short, pod_route_cells,
     print_tables, route_cells,
 };
-use crate::source::{Kind, Workloads};
-use crate::{Key, Plan, PlannedRoute, PodRoute, PolicyPlan};
+use crate::api::{Kind, Workloads};
+use crate::model::Key;
+use crate::offline::Plan;
+use crate::sources::attachments::plan::{PlannedRoute, PolicyPlan};
+use crate::sources::pods::plan::PodRoute;
 
 #[derive(clap::Args)]
 #[command(mut_arg("files", |files| files.required(true)))]

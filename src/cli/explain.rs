@@ -8,10 +8,10 @@ use itertools::Itertools;
 use super::options::{Cluster, Input, ip_address, namespace, qualify, strip_kind};
 use super::output::{BAD, GOOD, HEADING, PLAIN, Table, cut_short, dials, print_tables, producers};
 use super::{Exit, explain_pod};
-use crate::cell::{Attachment, Cell, Policy};
-use crate::plan::Planner;
-use crate::source::Workloads;
-use crate::{Key, PlannedRoute};
+use crate::api::Workloads;
+use crate::model::Key;
+use crate::sources::attachments::plan::{PlannedRoute, Planner};
+use crate::sources::attachments::store::{Attachment, Policy, Store};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,31 +33,31 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let source = if pod.is_some() { Workloads::Pods } else { Workloads::Attachments };
     let (snapshot, namespace) =
         args.input.load(cluster, args.namespace.as_deref(), &[source]).await?;
-    let cells = snapshot.cells();
+    let stores = snapshot.stores();
     // A namespace may be called `pod` too.
     let is_attachment = args
         .workload
         .parse::<Key>()
-        .is_ok_and(|key| cells.platform.attachments().get(&key).is_some());
+        .is_ok_and(|key| stores.attachments.attachments().get(&key).is_some());
     if let Some(name) = pod.filter(|_| !is_attachment) {
         return explain_pod::run(
-            &cells.pods,
+            &stores.pods,
             &qualify(name, &namespace)?,
             args.to,
             args.input.now(),
         );
     }
-    let (cell, key) = (cells.platform, qualify(&args.workload, &namespace)?);
-    let attachment = cell.attachments().get(&key);
+    let (store, key) = (stores.attachments, qualify(&args.workload, &namespace)?);
+    let attachment = store.attachments().get(&key);
     let attachment = attachment.with_context(|| {
         format!("there is no VPCAttachment {key}; `kubectl get vpcattachments -A` lists them")
     })?;
 
-    let planner = Planner::new(&cell, args.input.now());
+    let planner = Planner::new(&store, args.input.now());
     let mut routes = Table::new(&["ROUTE FROM", "DIALS", "SERVICE", "KIND", "PRODUCERS"]);
     let mut misses = Table::new(&["NO ROUTE FROM", "CHECK", "WHY"]);
     let nearby =
-        cell.policies().iter().filter(|policy| is_near(&cell, policy, attachment, args.to));
+        store.policies().iter().filter(|policy| is_near(&store, policy, attachment, args.to));
     for policy in nearby.sorted_by_key(|policy| &policy.key) {
         match planner.trace(policy, attachment).map(|route| PlannedRoute::new(&route)) {
             Ok(route) => routes.row(
@@ -86,10 +86,10 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
 
 /// Who may reach the attachment as a producer.
 fn reached_by(planner: &Planner<'_>, producer: &Attachment) -> Table {
-    let (cell, mut table) = (planner.cell, Table::new(&["REACHED THROUGH", "BY"]));
-    let endpoints = cell.pools_matching(producer).into_iter().flat_map(|pool| pool.endpoints());
-    let policies = endpoints.flat_map(|endpoint| cell.policies().of_endpoint(endpoint)).sorted();
-    for policy in policies.filter_map(|key| cell.policies().get(key)) {
+    let (store, mut table) = (planner.store, Table::new(&["REACHED THROUGH", "BY"]));
+    let endpoints = store.pools_matching(producer).into_iter().flat_map(|pool| pool.endpoints());
+    let policies = endpoints.flat_map(|endpoint| store.policies().of_endpoint(endpoint)).sorted();
+    for policy in policies.filter_map(|key| store.policies().get(key)) {
         let paths = planner.outcome(policy).routes.into_iter().map(|route| route.path);
         let leading_here =
             paths.filter(|path| path.producers.iter().any(|it| it.peer.key == producer.key));
@@ -103,8 +103,8 @@ fn reached_by(planner: &Planner<'_>, producer: &Attachment) -> Table {
 }
 
 /// Another tenant's pinned policies could never apply, and there may be thousands of them.
-fn is_near(cell: &Cell, policy: &Policy, attachment: &Attachment, to: Option<IpAddr>) -> bool {
-    let service = cell.endpoint(&policy.endpoint).map(|endpoint| endpoint.address);
+fn is_near(store: &Store, policy: &Policy, attachment: &Attachment, to: Option<IpAddr>) -> bool {
+    let service = store.endpoint(&policy.endpoint).map(|endpoint| endpoint.address);
     (policy.vpc.is_none() || policy.key.namespace() == attachment.key.namespace())
         && (to.is_none() || policy.frontend.or(service).is_none_or(|dialled| Some(dialled) == to))
 }

@@ -9,17 +9,18 @@ use jiff::Timestamp;
 use super::Exit;
 use super::output::{BAD, DOUBTFUL, GOOD, HEADING, PLAIN, Table, cut_short, print_tables, spread};
 use crate::api::Locality;
-use crate::pods::{Cell, Pod};
-use crate::{Key, PodRoute, ProducerState};
+use crate::model::Key;
+use crate::sources::pods::plan::PodRoute;
+use crate::sources::pods::store::{Pod, ProducerState, Store};
 
-pub fn run(cell: &Cell, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyhow::Result<Exit> {
-    let pod = cell
+pub fn run(store: &Store, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyhow::Result<Exit> {
+    let pod = store
         .pod(key)
         .with_context(|| format!("there is no Pod {key}; `kubectl get pods -A` lists them"))?;
     let mut routes = Table::new(&["ROUTE FROM", "DIALS", "SERVICE", "PRODUCERS"]);
     let mut misses = Table::new(&["NO ROUTE FROM", "DIALS", "CHECK", "WHY"]);
     let mut services = Vec::new();
-    for trace in cell.trace(pod, now) {
+    for trace in store.trace(pod, now) {
         let addresses = trace.target.map_or(trace.route.addresses.clone(), |it| vec![it.address]);
         if to.is_some_and(|to| !addresses.contains(&to)) {
             continue;
@@ -41,7 +42,7 @@ pub fn run(cell: &Cell, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyhow
     }
     let answer = if routes.is_empty() { Exit::No } else { Exit::Yes };
     print_tables(
-        &[summary, routes, misses, unused(cell, &services), reached_by(cell, pod, now)],
+        &[summary, routes, misses, unused(store, &services), reached_by(store, pod, now)],
         "",
     )
     .map(|()| answer)
@@ -61,8 +62,8 @@ fn describe(pod: &Pod) -> String {
 }
 
 /// The entries of these Services that take no new flows.
-fn unused(cell: &Cell, services: &[Key]) -> Table {
-    let entries = services.iter().unique().flat_map(|service| cell.producers(service));
+fn unused(store: &Store, services: &[Key]) -> Table {
+    let entries = services.iter().unique().flat_map(|service| store.producers(service));
     let lines = entries.filter_map(|it| {
         let why = match it.state {
             ProducerState::Ready => return None,
@@ -87,10 +88,10 @@ fn unused(cell: &Cell, services: &[Key]) -> Table {
 }
 
 /// Who may reach the pod as a producer.
-fn reached_by(cell: &Cell, pod: &Pod, now: Timestamp) -> Table {
+fn reached_by(store: &Store, pod: &Pod, now: Timestamp) -> Table {
     let mut table = Table::new(&["REACHED THROUGH", "SERVICE", "STATE", "BY"]);
-    for plan in cell.document(now) {
-        let is_local_only = cell
+    for plan in store.document(now) {
+        let is_local_only = store
             .route(&Key::new("", &plan.route))
             .is_some_and(|it| it.locality == Locality::SameNode);
         let own = plan.producers.iter().filter(|it| it.service.sibling(&it.pod) == pod.key);

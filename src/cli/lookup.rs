@@ -104,7 +104,8 @@ fn table(keys: &[String], answers: &[Answer]) -> Table {
             Answer::NotFound => table.row(DOUBTFUL, [key, &"NotFound"]),
             Answer::Unknown => table.row(BAD, [key, &"Unknown"]),
             Answer::Found(it) => {
-                let object = crate::Key::new(it.namespace.as_deref().unwrap_or_default(), &it.name);
+                let object =
+                    crate::model::Key::new(it.namespace.as_deref().unwrap_or_default(), &it.name);
                 let workload = or_dash(
                     it.workload.as_ref().map(|owner| format!("{}/{}", owner.kind, owner.name)),
                 );

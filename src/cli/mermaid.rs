@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::output::dials;
-use crate::{Key, Plan};
+use crate::model::Key;
+use crate::offline::Plan;
 
 #[derive(Default)]
 struct Diagram<'a> {

@@ -7,6 +7,8 @@ mod crds;
 mod diff;
 mod explain;
 mod explain_pod;
+#[cfg(test)]
+mod flags_page;
 mod lookup;
 mod lookup_server;
 mod mermaid;

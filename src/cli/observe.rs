@@ -11,9 +11,10 @@ use super::Exit;
 use super::admin::{self, Admin, Destination};
 use super::options::Cluster;
 use super::output::{BAD, DOUBTFUL, Format, GOOD, as_text};
-use crate::event::{Event, Filter, Line};
-use crate::key::is_subdomain;
-use crate::{Key, Plan};
+use crate::model::Key;
+use crate::model::event::{Event, Filter, Line};
+use crate::model::key::is_subdomain;
+use crate::offline::Plan;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,12 +9,13 @@ use kube::Client;
 
 pub use super::cluster::Cluster;
 
-use crate::api::Time;
-use crate::cell::DEFAULT_BGP_NAMESPACE;
-use crate::clock::YEAR;
-use crate::key::{is_namespace, is_subdomain};
-use crate::source::Workloads;
-use crate::{Key, Snapshot, Transport, lease};
+use crate::api::{Time, Workloads};
+use crate::k8s::lease;
+use crate::model::clock::YEAR;
+use crate::model::key::{is_namespace, is_subdomain};
+use crate::model::{Key, Transport};
+use crate::offline::Snapshot;
+use crate::sources::attachments::store::DEFAULT_BGP_NAMESPACE;
 
 pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/serviceroute";
 pub const DEFAULT_ADMIN_ADDR: &str = "127.0.0.1:9181";

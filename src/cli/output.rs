@@ -6,8 +6,9 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
-use crate::route::Target;
-use crate::{Key, PlannedRoute, PodRoute};
+use crate::model::{Key, Target};
+use crate::sources::attachments::plan::PlannedRoute;
+use crate::sources::pods::plan::PodRoute;
 
 pub const PLAIN: Style = Style::new();
 pub const HEADING: Style = Style::new().bold();
@@ -140,7 +141,7 @@ pub fn spread(producers: usize, local: usize) -> String {
 }
 
 pub fn producers(route: &PlannedRoute) -> String {
-    let describe = |it: &crate::PlannedProducer| {
+    let describe = |it: &crate::sources::attachments::plan::PlannedProducer| {
         format!("{}{}", it.attachment, if it.draining { " (draining)" } else { "" })
     };
     route.producers.iter().map(describe).join(", ")

@@ -8,8 +8,9 @@ use super::output::{
     pod_route_cells, print, print_json, print_tables, route_cells,
 };
 use super::{Exit, mermaid};
-use crate::source::Cells;
-use crate::{Key, Plan};
+use crate::model::Key;
+use crate::offline::Plan;
+use crate::sources::Stores;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,20 +43,20 @@ enum Format {
 
 pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let (snapshot, home) = args.input.load(cluster, args.namespace.as_deref(), &[]).await?;
-    let cells = snapshot.cells();
+    let stores = snapshot.stores();
     drop(snapshot);
-    let mut plan = cells.plan(args.input.now());
+    let mut plan = Plan::of(&stores, args.input.now());
     if let Some(namespace) = &args.namespace {
         plan.policies.retain(|policy| policy.policy.namespace() == namespace);
         keep_pods(&mut plan, |pod, _| pod.namespace() == namespace);
     }
     if let Some(node) = &args.node {
-        cut_to_node(&mut plan, &cells, node);
+        cut_to_node(&mut plan, &stores, node);
     }
     if let Some(service) = &args.service {
-        cut_to_service(&mut plan, &cells, service, &home)?;
+        cut_to_service(&mut plan, &stores, service, &home)?;
     }
-    drop(cells);
+    drop(stores);
     match args.output {
         Format::Table => print_tables(&tables(&plan), "No policies or routes."),
         Format::Json => print_json(&plan),
@@ -117,12 +118,12 @@ pub fn keep_pods(plan: &mut Plan, is_wanted: impl Fn(&Key, &str) -> bool) {
     }
 }
 
-fn cut_to_service(plan: &mut Plan, cells: &Cells, text: &str, home: &str) -> anyhow::Result<()> {
-    let endpoint = |policy: &Key| cells.platform.policies().get(policy).map(|it| &it.endpoint);
+fn cut_to_service(plan: &mut Plan, stores: &Stores, text: &str, home: &str) -> anyhow::Result<()> {
+    let endpoint = |policy: &Key| stores.attachments.policies().get(policy).map(|it| &it.endpoint);
     if let Ok(address) = ip_address(text) {
         plan.policies.retain(|it| {
             endpoint(&it.policy)
-                .and_then(|key| cells.platform.endpoint(key))
+                .and_then(|key| stores.attachments.endpoint(key))
                 .is_some_and(|it| it.address == address)
         });
         plan.cluster_service_routes.clear();
@@ -131,7 +132,7 @@ fn cut_to_service(plan: &mut Plan, cells: &Cells, text: &str, home: &str) -> any
     let service = qualify(text, home)?;
     plan.policies.retain(|it| endpoint(&it.policy) == Some(&service));
     plan.cluster_service_routes.retain_mut(|it| {
-        let Some(route) = cells.pods.route(&Key::new("", &it.route)) else { return false };
+        let Some(route) = stores.pods.route(&Key::new("", &it.route)) else { return false };
         it.routes.retain(|it| it.service == service);
         it.unserved.retain(|it| route.service_for(it.consumer.namespace()) == service);
         it.producers.retain(|it| it.service == service);
@@ -140,12 +141,16 @@ fn cut_to_service(plan: &mut Plan, cells: &Cells, text: &str, home: &str) -> any
     Ok(())
 }
 
-fn cut_to_node(plan: &mut Plan, cells: &Cells, node: &str) {
+fn cut_to_node(plan: &mut Plan, stores: &Stores, node: &str) {
     keep_pods(plan, |_, own| own == node);
     for policy in &mut plan.policies {
         policy.routes.retain(|route| route.node == node);
         policy.unserved.retain(|unserved| {
-            cells.platform.attachments().get(&unserved.consumer).is_some_and(|it| it.node == node)
+            stores
+                .attachments
+                .attachments()
+                .get(&unserved.consumer)
+                .is_some_and(|it| it.node == node)
         });
     }
 }

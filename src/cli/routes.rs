@@ -10,7 +10,8 @@ use super::output::{
     BAD, Format, PLAIN, Table, dials, print_json, print_tables, producers, spread,
 };
 use super::plan::{keep_pods, unserved, unserved_pods};
-use crate::{Installation, Key, Packets, Plan};
+use crate::model::{Installation, Key, Packets};
+use crate::offline::Plan;
 
 const COUNT_COLUMNS: [&str; 4] = ["REQUESTS", "REPLIES", "DROPS", "INSTALLED"];
 

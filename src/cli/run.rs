@@ -12,9 +12,9 @@ use super::options::{
 };
 use super::{Exit, LogFormat};
 use crate::agent::{self, Settings};
-use crate::api::Name;
-use crate::requeue::Mode;
-use crate::source::Workloads;
+use crate::api::Workloads;
+use crate::model::Name;
+use crate::sources::attachments::requeue::Mode;
 
 #[derive(clap::Args)]
 pub struct Args {

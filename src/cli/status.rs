@@ -12,11 +12,11 @@ use super::options::{AgentNamespace, Cluster, Fabric};
 use super::output::{
     BAD, DOUBTFUL, Format, GOOD, PLAIN, Table, cut_short, print_json, print_tables,
 };
-use crate::Plan;
-use crate::clock::Shift;
-use crate::lease::{self, Lease, Report, Tunnel};
-use crate::source::Kind;
-use crate::watch::Failure;
+use crate::api::Kind;
+use crate::k8s::lease::{self, Lease, Report, Tunnel};
+use crate::k8s::watch::{Collection, Failure};
+use crate::model::clock::Shift;
+use crate::offline::Plan;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,8 +55,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let leases =
         leases.with_context(|| format!("cannot read the agents' Leases in {namespace}"))?;
     let (mut nodes, mut status) = (BTreeMap::new(), Status::default());
-    match Kind::NODE
-        .collection()
+    match Collection::of(Kind::NODE)
         .list(&client, |head, _| drop(nodes.insert(head.key().name().to_owned(), None)))
         .await
     {

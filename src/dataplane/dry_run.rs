@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Counts, Dataplane, Device, LinkEvent, NotInstalled, Usage, Via};
-use crate::route::{Binding, Grant, Member, NodeId, Route, RouteId, SetId, WorkloadId};
+use crate::model::{Binding, Grant, Member, NodeId, Route, RouteId, SetId, WorkloadId};
 
 pub struct DryRun;
 

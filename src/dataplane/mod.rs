@@ -8,8 +8,9 @@ use std::net::{IpAddr, SocketAddr};
 
 pub use dry_run::DryRun;
 
-use crate::api::{Name, Protocol};
-use crate::route::{Binding, Grant, Member, NodeId, Route, RouteId, SetId, WorkloadId};
+use crate::model::{
+    Binding, Grant, Member, Name, NodeId, Protocol, Route, RouteId, SetId, WorkloadId,
+};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum NotInstalled {
@@ -119,7 +120,7 @@ impl Counts {
 }
 
 /// A flow that opened or a packet that was dropped, as its consumer sees it.
-pub struct Sighting {
+pub struct PacketEvent {
     pub time: jiff::Timestamp,
     pub dropped_as: Option<&'static str>,
     pub consumer: Option<WorkloadId>,

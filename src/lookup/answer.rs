@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Key;
+use crate::model::Key;
 
 /// What to look up.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

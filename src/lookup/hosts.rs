@@ -14,8 +14,8 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::{Shared, StartError};
-use crate::api::Name;
-use crate::clock::backoff;
+use crate::model::Name;
+use crate::model::clock::backoff;
 
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_mins(5);

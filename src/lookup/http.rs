@@ -10,7 +10,7 @@ use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Lookups, Query};
-use crate::Key;
+use crate::model::Key;
 use crate::server::probes;
 
 const MAX_BATCH_KEYS: usize = 10_000;

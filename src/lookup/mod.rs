@@ -31,7 +31,7 @@ pub use answer::{Answer, Identity, Kind, Query, Workload};
 pub use rule::{NameRule, ParseRuleError};
 pub use settings::{Settings, Source};
 
-use crate::server::{Counters, encode, register};
+use crate::metrics::{Counters, encode, register};
 use answer::State;
 use catalog::Catalog;
 use on_demand::{Lane, OnDemand};

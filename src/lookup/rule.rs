@@ -7,8 +7,7 @@ use std::str::FromStr;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::Key;
-use crate::api::Name;
+use crate::model::{Key, Name};
 
 /// Stands for no value, in a rule and in what it renders.
 const NONE: &str = "-";

@@ -88,7 +88,7 @@ impl Settings {
         let durations =
             [batch_timeout, deleted_grace, refresh_after, retry_not_found_after, cache_time];
         for duration in durations.into_iter().chain(waiting_cache_time) {
-            *duration = crate::clock::YEAR.min(*duration);
+            *duration = crate::model::clock::YEAR.min(*duration);
         }
         self
     }

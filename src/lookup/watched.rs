@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::catalog::{Resource, Trimmer};
 use super::{Answer, Glance, Query, Settings, Shared};
-use crate::watch::{Change, DEFAULT_WATCH_TIMEOUT, Event, Failure, Standings, watch};
+use crate::k8s::watch::{Change, DEFAULT_WATCH_TIMEOUT, Event, Failure, WatchHealth, watch};
 
 pub fn glance(shared: &Shared, query: &Query) -> Glance {
     let catalog = shared.catalog.read();
@@ -25,7 +25,7 @@ pub fn follow(
     settings: &Settings,
     registry: &mut Registry,
 ) -> impl Future<Output = ()> + use<> {
-    let mut standings = Standings::new(Resource::iter().map(Resource::into), registry);
+    let mut watches = WatchHealth::new(Resource::iter().map(Resource::into), registry);
     let mut events = stream::select_all(Resource::iter().map(|resource| {
         let trimmer = Trimmer(settings.clone());
         let trim = move |key: &_, json: &_| trimmer.trim(resource, key, json);
@@ -42,7 +42,7 @@ pub fn follow(
                 Event::Failed(failure) => (Err(failure.clone()), Event::Failed(failure)),
                 event => (Ok(()), event),
             };
-            let changes = standings.observe(resource.into(), event, Timestamp::now());
+            let changes = watches.observe(resource.into(), event, Timestamp::now());
             {
                 let (mut catalog, now) = (shared.catalog.write(), Instant::now());
                 for Change { key, object } in changes {

@@ -1,4 +1,4 @@
-//! The HTTP and metrics plumbing that the agent and the lookup server share.
+//! The HTTP plumbing that the agent and the lookup server share.
 
 mod connections;
 
@@ -9,41 +9,10 @@ use anyhow::Context;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-use prometheus_client::encoding::prometheus_text;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::Histogram;
-use prometheus_client::registry::{Metric, Registry};
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
 pub use connections::serve;
-
-/// Label values are static, so no object's name can end up in one.
-pub type Labels<const N: usize> = [(&'static str, &'static str); N];
-pub type Counters<const N: usize> = Family<Labels<N>, Counter>;
-pub type Gauges<const N: usize> = Family<Labels<N>, Gauge>;
-
-pub fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    let metric = M::default();
-    registry.register(name, help, metric.clone());
-    metric
-}
-
-/// For times from a tenth of a millisecond to ten seconds.
-pub fn durations() -> Histogram {
-    Histogram::new([
-        0.0001, 0.00025, 0.0005, 0.001, 0.0015, 0.002, 0.003, 0.004, 0.005, 0.0075, 0.01, 0.025,
-        0.05, 0.075, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
-    ])
-}
-
-pub fn encode(registry: &Registry) -> String {
-    let mut text = String::new();
-    prometheus_text::encode(&mut text, registry).expect("writing to a string cannot fail");
-    text
-}
 
 /// `/metrics`, `/healthz` and `/readyz`. An `Err` from `readiness` is the cause of a 503.
 pub fn probes(

@@ -50,32 +50,3 @@ fn completions_know_the_commands() {
         );
     }
 }
-
-#[test]
-fn the_docs_name_every_flag() {
-    let docs =
-        [include_str!("../../docs/commands.md"), include_str!("../../docs/lookup.md")].concat();
-    for command in [
-        "run",
-        "status",
-        "observe",
-        "crds",
-        "plan",
-        "diff",
-        "explain",
-        "wait",
-        "routes",
-        "cleanup",
-        "lookup",
-        "lookup-server",
-    ] {
-        let (_, help) = run(&format!("{command} --help"), "");
-        let flags = help
-            .split_whitespace()
-            .filter(|word| word.starts_with("--"))
-            .map(|it| it.trim_end_matches([']', ':', ',']));
-        for flag in flags.filter(|&flag| flag != "--help") {
-            assert!(docs.contains(flag), "{command} {flag} is not documented");
-        }
-    }
-}

@@ -1,9 +1,11 @@
-//! The programs on an interface.
+//! The agent's programs and maps, from outside.
 
+use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
+use aya::maps::{HashMap, Map, MapData};
 use aya::programs::{SchedClassifier, TcAttachType, TestRun, TestRunOptions};
-use lab::{Netns, Node};
+use lab::{Agent, Netns, Node};
 use nix::libc::{SYS_bpf, syscall};
 use nix::net::if_::if_nametoindex;
 
@@ -44,6 +46,32 @@ impl Hook {
         output.truncate(result.data_size_out as usize);
         Some((result.return_value, output))
     }
+}
+
+/// One of the programs that an agent has loaded, attached or not.
+pub fn program_of(agent: &Agent, name: &'static str) -> SchedClassifier {
+    let ids = descriptor_facts(agent, "prog_id:");
+    let mut all = aya::programs::loaded_programs().flatten();
+    let info = all.find(|info| ids.contains(&info.id()) && info.name_as_str() == Some(name));
+    SchedClassifier::from_program_info(info.unwrap(), name.into()).unwrap()
+}
+
+/// The numbers that the kernel gives under this label for the agent's file descriptors.
+pub fn descriptor_facts(agent: &Agent, label: &str) -> Vec<u32> {
+    let files = fs::read_dir(format!("/proc/{}/fdinfo", agent.process.id())).unwrap();
+    let text: String =
+        files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok()).collect();
+    text.lines().filter_map(|line| line.strip_prefix(label)?.trim().parse().ok()).collect()
+}
+
+/// A hash map of the node's, with keys and values of so many bytes.
+pub fn pinned_map<const K: usize, const V: usize>(
+    node: &Node,
+    name: &str,
+) -> HashMap<MapData, [u8; K], [u8; V]> {
+    let folders = fs::read_dir(node.pin_dir()).unwrap().map(|entry| entry.unwrap().path());
+    let pin = folders.map(|folder| folder.join(name)).find(|pin| pin.exists()).unwrap();
+    Map::HashMap(MapData::from_pin(pin).unwrap()).try_into().unwrap()
 }
 
 /// Stands in for a CNI's program at the tail of tcx, until the result is dropped.

@@ -14,11 +14,12 @@ mod isolation;
 mod local;
 mod lookup;
 mod monitoring;
-mod operating;
+mod observe;
 mod outside;
 mod pods;
 mod promises;
 mod remote;
+mod reports;
 mod resources;
 mod restart;
 mod restores;
@@ -35,7 +36,8 @@ fn main() -> std::process::ExitCode {
         spread::scenarios(),
         isolation::scenarios(),
         pods::scenarios(),
-        operating::scenarios(),
+        reports::scenarios(),
+        observe::scenarios(),
         lookup::scenarios(),
         outside::scenarios(),
         restores::scenarios(),

@@ -81,7 +81,9 @@ fn prometheus_finds_every_metric_that_is_queried(lab: &Lab) {
     let lookups = ["--source=watch", "--source=on-demand"]
         .map(|source| lab.lookup_server(lab.control_plane.kubeconfig("lookup"), &[source]));
 
-    let docs = shipped("docs/monitoring.md") + &shipped("docs/lookup.md");
+    let docs = ["monitoring", "attachments-operations", "lookup"]
+        .map(|page| shipped(&format!("docs/{page}.md")))
+        .concat();
     for server in [&agent.public, &lookups[0].http, &lookups[1].http] {
         let (scrape, file) = (server.metrics().0, lab.path("scrape"));
         fs::write(&file, &scrape).unwrap();

@@ -1,5 +1,4 @@
 //! What worked with the last release still does, judged against that release's own binary.
-//! `tests/released_library.rs` does the same for the library.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -17,7 +16,7 @@ use crate::harness::{BINARY, scenarios};
 scenarios! {
     [Release] =>
         every_command_and_flag_keeps_its_name_default_and_variable,
-        plans_and_explanations_keep_their_json_and_their_exit_status,
+        plans_and_explanations_keep_their_output_and_their_exit_status,
         the_lookup_server_keeps_its_routes_json_and_metrics,
         resources_stored_under_the_releases_crds_open_whole;
     [Root, Release] =>
@@ -79,20 +78,23 @@ fn every_command_and_flag_keeps_its_name_default_and_variable() {
     assert!(defaults > 20, "the help was not understood");
 }
 
-fn plans_and_explanations_keep_their_json_and_their_exit_status() {
-    for arguments in [
-        "plan -ojson",
-        "plan -ojson --node node-2",
-        "plan -ojson -n shop",
-        "explain shop/api",
-        "explain shop/none",
+fn plans_and_explanations_keep_their_output_and_their_exit_status() {
+    for (file, arguments) in [
+        ("dns-cell", "plan -ojson"),
+        ("dns-cell", "plan -ojson --node node-2"),
+        ("dns-cell", "plan -ojson -n shop"),
+        ("dns-cell", "explain shop/api"),
+        ("dns-cell", "explain shop/none"),
+        ("pods", "plan -ojson"),
+        ("pods", "explain pod/report -n shop"),
+        ("pods", "explain pod/report -n shop --to 198.18.0.20"),
     ] {
         let [old, new] = both(|binary| {
             let mut command = Command::new(binary);
             command
                 .args(arguments.split(' '))
                 .arg("-f")
-                .arg(repository().join("examples/dns-cell.yaml"))
+                .arg(repository().join(format!("examples/{file}.yaml")))
                 .output()
                 .unwrap()
         });
@@ -100,6 +102,11 @@ fn plans_and_explanations_keep_their_json_and_their_exit_status() {
         if arguments.starts_with("plan") {
             let [old, new] = [old, new].map(|it| serde_json::from_slice(&it.stdout).unwrap());
             assert_kept(&old, &new, arguments);
+        } else {
+            let [old, new] = [old, new]
+                .map(|output| String::from_utf8([output.stdout, output.stderr].concat()).unwrap());
+            assert!(old.len() > 40, "{arguments}: {old}");
+            assert_eq!(old, new, "{arguments}");
         }
     }
 }

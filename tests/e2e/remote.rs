@@ -8,7 +8,7 @@ use std::thread;
 use lab::dns::{self, LARGE};
 use lab::objects::{attachment, vrf};
 use lab::{Agent, Family, Family::V6, Instance, Lab, Node, PATIENCE, Process, Tenant, Wire};
-use lab::{eventually, until, until_eq};
+use lab::{until, until_eq};
 
 use crate::harness::scenarios;
 
@@ -105,7 +105,12 @@ impl TwoNodes {
     fn check_adapting(&mut self) {
         // The first large answer is refused, which teaches the resolver to cut the next one smaller.
         for (tenant, web) in &self.consumers {
-            eventually(|| dns::ask(&web.udp(0, tenant.frontend), LARGE, PATIENCE / 100));
+            let socket = web.udp(0, tenant.frontend);
+            let client = socket.local_addr().unwrap();
+            socket.send(&dns::question(LARGE)).unwrap();
+            let path = || self.resolver.netns.run(&format!("ip route get {}", client.ip()));
+            until(path, |route| route.contains(" mtu "));
+            dns::ask(&socket, LARGE, PATIENCE / 4).expect("the second answer was lost too");
         }
         self.resolver.netns.run("ip -4 route flush cache");
         self.resolver.netns.run("ip -6 route flush cache");

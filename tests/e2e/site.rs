@@ -17,6 +17,10 @@ pub enum Source {
     Pods,
 }
 
+impl Source {
+    pub const ALL: [Self; 3] = [Self::Pods, Self::Srv6, Self::Vxlan];
+}
+
 pub struct Site<'a> {
     pub lab: &'a Lab,
     pub source: Source,
@@ -66,7 +70,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn each_with(lab: &'a Lab, flags: &[&str], scenario: impl Fn(&mut Site<'a>)) {
-        for source in [Source::Pods, Source::Srv6, Source::Vxlan] {
+        for source in Source::ALL {
             let mut site = Self::new(lab, source);
             site.start(flags);
             scenario(&mut site);

@@ -13,9 +13,9 @@ use tokio::time::Instant;
 use super::Exit;
 use super::options::{AgentNamespace, Cluster, Fabric, duration, namespace, qualify, strip_kind};
 use super::output::{BAD, DOUBTFUL, GOOD, PLAIN, Table, cut_short, print_tables};
-use crate::Key;
-use crate::key::is_subdomain;
-use crate::source::Kind;
+use crate::api::Workloads;
+use crate::model::Key;
+use crate::model::key::is_subdomain;
 use watched::Watched;
 
 #[derive(clap::Args)]
@@ -78,19 +78,21 @@ impl History {
 
 pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let client = cluster.connect().await?;
-    let key = match strip_kind(&args.subject, &["csvcroute", "clusterserviceroute"]) {
+    let (workloads, key) = match strip_kind(&args.subject, &["csvcroute", "clusterserviceroute"]) {
         Some(name) => {
             ensure!(
                 is_subdomain(name),
                 "{name:?}: expected a name in lower-case letters, digits, '-' and '.'"
             );
-            Key::new("", name)
+            (Workloads::Pods, Key::new("", name))
         }
         None => {
-            qualify(&args.subject, args.namespace.as_deref().unwrap_or(client.default_namespace()))?
+            let home = args.namespace.as_deref().unwrap_or(client.default_namespace());
+            (Workloads::Attachments, qualify(&args.subject, home)?)
         }
     };
-    let (mut cluster, mut history) = (Watched::start(client, &key, &args), History::default());
+    let (mut cluster, mut history) =
+        (Watched::start(client, workloads, &key, &args), History::default());
     let deadline = Instant::now() + args.timeout;
     // Even a timeout of zero gets its one look at the cluster.
     let first_look = deadline.max(Instant::now() + Duration::from_secs(10));
@@ -102,8 +104,8 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
             }
             continue;
         }
-        let progress = match (Kind::granting(&key), args.goal) {
-            (Kind::ROUTE, goal) => route::check(&cluster, &key, goal, &mut history),
+        let progress = match (workloads, args.goal) {
+            (Workloads::Pods, goal) => route::check(&cluster, &key, goal, &mut history),
             (_, Goal::Installed) => policy::check_installed(&cluster, &key),
             (_, Goal::Delete) => policy::check_withdrawn(&cluster, &key, &mut history),
         }?;

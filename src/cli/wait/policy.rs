@@ -5,18 +5,18 @@ use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::{History, Progress, Watched};
-use crate::Key;
 use crate::api::Acknowledgment;
-use crate::cell::Policy;
-use crate::lease::{Lease, policies_digest};
-use crate::plan::{Planner, digest};
+use crate::k8s::lease::{Lease, policies_digest};
+use crate::model::Key;
+use crate::sources::attachments::plan::{Planner, digest};
+use crate::sources::attachments::store::Policy;
 
 pub fn check_installed(cluster: &Watched, key: &Key) -> anyhow::Result<Progress> {
-    let (cell, now) = (&cluster.cells.platform, Timestamp::now());
-    let policy = cell.policies().get(key).with_context(|| {
+    let (store, now) = (&cluster.stores.attachments, Timestamp::now());
+    let policy = store.policies().get(key).with_context(|| {
         format!("there is no ServiceRoutePolicy {key}; `kubectl get svcroute -A` lists them")
     })?;
-    let outcome = Planner::new(cell, now).outcome(policy);
+    let outcome = Planner::new(store, now).outcome(policy);
     if !outcome.verdict.is_accepted() {
         return Ok(Progress::Refused(vec![format!(
             "{}: {}",
@@ -24,7 +24,7 @@ pub fn check_installed(cluster: &Watched, key: &Key) -> anyhow::Result<Progress>
         )]));
     }
     if !outcome.unserved.is_empty() {
-        let describe = |it: &crate::Unserved| {
+        let describe = |it: &crate::sources::attachments::plan::Unserved| {
             format!("{0} is unserved: {1}; try `serviceroute explain {0}`", it.consumer, it.reason)
         };
         return Ok(Progress::Refused(outcome.unserved.iter().map(describe).collect()));
@@ -81,7 +81,7 @@ pub fn check_withdrawn(
     key: &Key,
     history: &mut History,
 ) -> anyhow::Result<Progress> {
-    let (policies, agents) = (cluster.cells.platform.policies(), cluster.agents()?);
+    let (policies, agents) = (cluster.stores.attachments.policies(), cluster.agents()?);
     if policies.get(key).is_some() {
         *history = History::default();
         return Ok(Progress::Waiting(vec!["it has not been deleted".into()]));
@@ -98,7 +98,7 @@ pub fn check_withdrawn(
         ))
     });
     // An agent of the last release has no Lease, and may hold the policy all the same.
-    let nodes = cluster.cells.platform.attachments().all_ready().map(|it| &*it.get().node);
+    let nodes = cluster.stores.attachments.attachments().all_ready().map(|it| &*it.get().node);
     let unheard = nodes.filter(|node| !agents.contains_key(node)).unique().sorted();
     let unheard = unheard.map(|node| format!("{node}: it has attachments, but no agent's Lease"));
     let nobody = agents.is_empty().then(|| cluster.explain_no_agents());

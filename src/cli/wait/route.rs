@@ -6,9 +6,9 @@ use anyhow::Context;
 use jiff::Timestamp;
 
 use super::{Goal, History, Progress, Watched};
-use crate::Key;
-use crate::lease::{MOST_LISTED, Report};
-use crate::pods::ServiceRoute;
+use crate::k8s::lease::{MOST_LISTED, Report};
+use crate::model::Key;
+use crate::sources::pods::store::ServiceRoute;
 
 pub fn check(
     cluster: &Watched,
@@ -16,10 +16,10 @@ pub fn check(
     goal: Goal,
     history: &mut History,
 ) -> anyhow::Result<Progress> {
-    let (cell, now, agents) = (&cluster.cells.pods, Timestamp::now(), cluster.agents()?);
-    let stamp = cell.routes().fold(0, |stamp, route| stamp ^ route.stamp());
-    history.note(cell.route(key).map(ServiceRoute::stamp), format!("{stamp:016x}"));
-    let plan = cell.document(now).into_iter().find(|plan| plan.route == key.name());
+    let (store, now, agents) = (&cluster.stores.pods, Timestamp::now(), cluster.agents()?);
+    let stamp = store.routes().fold(0, |stamp, route| stamp ^ route.stamp());
+    history.note(store.route(key).map(ServiceRoute::stamp), format!("{stamp:016x}"));
+    let plan = store.document(now).into_iter().find(|plan| plan.route == key.name());
     let (routes, unserved) = match (goal, plan) {
         (Goal::Delete, Some(_)) => {
             return Ok(Progress::Waiting(vec!["it has not been deleted".into()]));
@@ -37,7 +37,7 @@ pub fn check(
     };
     let needed = routes.iter().map(|route| &*route.node);
     // Whom a deleted route selected is unknown, so any node with a pod may still hold it.
-    let holders = cell.pods().filter(|pod| goal == Goal::Delete && pod.exempt.is_none());
+    let holders = store.pods().filter(|pod| goal == Goal::Delete && pod.exempt.is_none());
     // A pod that is not scheduled has no node.
     let needed = needed.chain(holders.map(|pod| &*pod.node)).filter(|node| !node.is_empty());
     let nodes: BTreeSet<&str> = agents.keys().copied().chain(needed).collect();

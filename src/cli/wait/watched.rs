@@ -13,23 +13,25 @@ use serde::de::IgnoredAny;
 use tokio::time::{Instant, timeout_at};
 
 use super::Args;
-use crate::Key;
-use crate::api::{Acknowledgment, Object, PolicyStatus, parse};
-use crate::cell::Cell;
-use crate::lease::{self, Lease};
-use crate::source::{Cells, Kind, Update, Workloads};
-use crate::watch::{Change, DEFAULT_WATCH_TIMEOUT, Event, Failure, Standings, watch};
+use crate::api::{Acknowledgment, Kind, Object, PolicyStatus, Workloads, parse};
+use crate::k8s::lease::{self, Lease};
+use crate::k8s::watch::{
+    Change, Collection, DEFAULT_WATCH_TIMEOUT, Event, Failure, WatchHealth, watch,
+};
+use crate::model::Key;
+use crate::sources::attachments::store::Store;
+use crate::sources::{Stores, Update};
 
 /// Events are gathered for this long between two plans.
 const BATCH: Duration = Duration::from_millis(100);
 
-enum News {
+enum Received {
     Object(Kind, Event<(Update, Option<Vec<Acknowledgment>>)>),
     Lease(Event<Option<Lease>>),
 }
 
 pub struct Watched {
-    pub cells: Cells,
+    pub stores: Stores,
     /// Those of the policy that is waited for.
     pub acknowledgments: Vec<Acknowledgment>,
     /// The nodes whose Lease has been written since the wait began.
@@ -39,17 +41,12 @@ pub struct Watched {
     lease_access: Option<Result<(), Failure>>,
     agent_namespace: String,
     workloads: Workloads,
-    standings: Standings,
-    news: SelectAll<BoxStream<'static, News>>,
+    watches: WatchHealth,
+    received: SelectAll<BoxStream<'static, Received>>,
 }
 
 impl Watched {
-    pub fn start(client: Client, subject: &Key, args: &Args) -> Self {
-        let workloads = if Kind::granting(subject) == Kind::ROUTE {
-            Workloads::Pods
-        } else {
-            Workloads::Attachments
-        };
+    pub fn start(client: Client, workloads: Workloads, subject: &Key, args: &Args) -> Self {
         let (kinds, agent_namespace) =
             (workloads.kinds(args.fabric.transport), args.agents.agent_namespace.clone());
         let objects = kinds.iter().map(|&kind| {
@@ -61,43 +58,43 @@ impl Watched {
                     is_subject.then(|| acknowledgments(json)).transpose()?,
                 ))
             };
-            let events = watch(client.clone(), kind.collection(), DEFAULT_WATCH_TIMEOUT, decode);
-            events.map(move |event| News::Object(kind, event)).boxed()
+            let events = watch(client.clone(), Collection::of(kind), DEFAULT_WATCH_TIMEOUT, decode);
+            events.map(move |event| Received::Object(kind, event)).boxed()
         });
         let leases = lease::collection(&agent_namespace);
         let leases =
             watch(client.clone(), leases, DEFAULT_WATCH_TIMEOUT, |_, json| Lease::decode(json));
         Self {
-            cells: Cells::new(Cell::new(&args.fabric.bgp_namespace, args.fabric.transport)),
+            stores: Stores::new(Store::new(&args.fabric.bgp_namespace, args.fabric.transport)),
             acknowledgments: Vec::new(),
             renewed: HashSet::new(),
             leases: BTreeMap::new(),
             lease_access: None,
             agent_namespace,
             workloads,
-            standings: Standings::new(
+            watches: WatchHealth::new(
                 kinds.iter().map(|kind| kind.name()),
                 &mut Registry::default(),
             ),
-            news: select_all(objects.chain([leases.map(News::Lease).boxed()])),
+            received: select_all(objects.chain([leases.map(Received::Lease).boxed()])),
         }
     }
 
     /// Takes in one batch of events.
     pub async fn follow(&mut self) {
         let end = Instant::now() + BATCH;
-        while let Ok(Some(news)) = timeout_at(end, self.news.next()).await {
-            match news {
-                News::Lease(event) => self.note_leases(event),
-                News::Object(kind, event) => {
+        while let Ok(Some(received)) = timeout_at(end, self.received.next()).await {
+            match received {
+                Received::Lease(event) => self.note_leases(event),
+                Received::Object(kind, event) => {
                     for Change { key, object } in
-                        self.standings.observe(kind.name(), event, Timestamp::now())
+                        self.watches.observe(kind.name(), event, Timestamp::now())
                     {
                         let (update, found) =
                             object.present().unwrap_or((Update::removal(kind, key), None));
                         self.acknowledgments =
                             found.unwrap_or(std::mem::take(&mut self.acknowledgments));
-                        self.cells.apply(update);
+                        self.stores.apply(update);
                     }
                 }
             }
@@ -126,8 +123,8 @@ impl Watched {
 
     pub fn readiness(&self) -> Result<(), String> {
         match self.lease_access {
-            _ if !self.standings.are_synced() => {
-                Err(self.standings.explain_unsynced().replace('\n', "; "))
+            _ if !self.watches.are_synced() => {
+                Err(self.watches.explain_unsynced().replace('\n', "; "))
             }
             None => Err("Lease: still listing".into()),
             Some(_) => Ok(()),

@@ -24,7 +24,7 @@ struct Shared {
     programs: Mutex<Loaded>,
     progress: Mutex<Progress>,
     /// Rings when a job is done.
-    news: Arc<Notify>,
+    done: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -44,9 +44,9 @@ pub enum Attached {
 }
 
 impl Attacher {
-    pub fn start(programs: Loaded, news: Arc<Notify>) -> std::io::Result<Self> {
+    pub fn start(programs: Loaded, done: Arc<Notify>) -> std::io::Result<Self> {
         let shared =
-            Arc::new(Shared { programs: Mutex::new(programs), progress: Mutex::default(), news });
+            Arc::new(Shared { programs: Mutex::new(programs), progress: Mutex::default(), done });
         let ((jobs, queue), worker) = (mpsc::channel::<(Link, _, PathBuf)>(), shared.clone());
         std::thread::Builder::new().name("attacher".into()).spawn(move || {
             for (link, program, pin) in queue {
@@ -102,7 +102,7 @@ impl Shared {
         let left = progress.pending.remove(&index).filter(|&jobs| jobs > 1);
         progress.pending.extend(left.map(|jobs| (index, jobs - 1)));
         progress.finished.push((index, succeeded));
-        self.news.notify_one();
+        self.done.notify_one();
     }
 }
 

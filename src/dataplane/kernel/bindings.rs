@@ -8,10 +8,9 @@ use super::interfaces::Interfaces;
 use super::layout::{GUARD_SOURCE, Guard, Workload};
 use super::maps::{Table, failure};
 use super::veths::{Inside, Veths};
-use crate::api::Name;
 use crate::dataplane::{Device, Link, LinkEvent, NotInstalled, Via};
-use crate::index::{Edit, Index};
-use crate::route::{Binding, Place, WorkloadId};
+use crate::model::index::{Edit, Index};
+use crate::model::{Binding, Name, Place, WorkloadId};
 
 pub struct Bindings {
     pub interfaces: Interfaces,

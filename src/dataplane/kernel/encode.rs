@@ -7,9 +7,8 @@ use super::layout::{
     self, FABRIC_HOP, GUARD_DIALLED, GUARD_SERVED, Guard, ROUTE_CHECKS_SOURCE, ROUTE_FALLS_THROUGH,
     ROUTE_PICKS_EACH_DATAGRAM, ROUTE_TO_MEMBER, RouteKey,
 };
-use crate::api::Protocol;
 use crate::dataplane::NotInstalled;
-use crate::route::{Access, Pick, Route, RouteId, Service, hash};
+use crate::model::{Access, Pick, Protocol, Route, RouteId, Service, hash};
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
@@ -71,8 +70,8 @@ fn encode_access(id: &RouteId, origin: u64, access: &Access) -> layout::Route {
     };
     // Open flows hold this ID, and outlive an upgrade.
     entry.id = hash(&[bytemuck::bytes_of(&entry.key), access.consumer_uid.as_bytes(), &service]);
-    if let Some(limit) = access.limit {
-        (entry.pace, entry.rate) = (limit.pace, limit.flows_per_second.get());
+    if let Some(limit) = access.rate_limit {
+        (entry.bucket, entry.rate) = (limit.bucket, limit.flows_per_second.get());
     }
     match access.pick {
         Pick::Nobody => {}

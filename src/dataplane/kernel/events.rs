@@ -10,18 +10,17 @@ use strum::IntoEnumIterator;
 use super::encode::{TCP, UDP};
 use super::layout::{Event, Interface, Outcome, Ring};
 use super::maps::{Loaded, Table};
-use super::switches::Switches;
-use crate::api::Protocol;
-use crate::clock::Shift;
-use crate::dataplane::{NotInstalled, Sighting};
-use crate::route::WorkloadId;
+use super::settings::SettingsMap;
+use crate::dataplane::{NotInstalled, PacketEvent};
+use crate::model::clock::Shift;
+use crate::model::{Protocol, WorkloadId};
 
 pub struct Events {
     buffer: RingBuf<MapData>,
     ring: Array<MapData, Ring>,
     devices: DevMapHash<MapData>,
     interfaces: Table<u32, Interface>,
-    switches: Switches,
+    settings: SettingsMap,
     /// The kernel's count when it was last looked at.
     lost: u32,
 }
@@ -34,7 +33,7 @@ impl Events {
             ring: Map::Array(pinned("ring")?).try_into()?,
             devices: Map::DevMapHash(pinned("devices")?).try_into()?,
             interfaces: Table::from_pin(maps, "interfaces")?,
-            switches: Switches::open(maps)?,
+            settings: SettingsMap::open(maps)?,
             lost: 0,
         })
     }
@@ -43,7 +42,7 @@ impl Events {
     pub fn set_observed(&mut self, is_observed: bool) -> Result<(), NotInstalled> {
         while self.buffer.next().is_some() {}
         self.take_lost();
-        self.switches.change(|settings| settings.is_observed = is_observed.into())
+        self.settings.change(|settings| settings.is_observed = is_observed.into())
     }
 
     /// How many did not fit in the buffer since the last call.
@@ -52,7 +51,7 @@ impl Events {
         total.wrapping_sub(std::mem::replace(&mut self.lost, total))
     }
 
-    pub fn take(&mut self) -> Option<Sighting> {
+    pub fn take(&mut self) -> Option<PacketEvent> {
         let event: Event = bytemuck::try_pod_read_unaligned(&self.buffer.next()?).ok()?;
         let outcome = Outcome::iter().nth(event.outcome as usize)?;
         let age = SignedDuration::from_nanos(super::boot_time().saturating_sub(event.time) as i64);
@@ -69,7 +68,7 @@ impl Events {
             (Outcome::NoFlow, Some(_)) => (None, sender()),
             _ => (id(event.consumer).or_else(sender), id(event.producer)),
         };
-        Some(Sighting {
+        Some(PacketEvent {
             time: Timestamp::now().minus(age),
             dropped_as: (outcome != Outcome::Request).then(|| outcome.into()),
             consumer,

@@ -22,9 +22,9 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    pub fn new(mut programs: Loaded, links: Links, news: Arc<Notify>) -> anyhow::Result<Self> {
+    pub fn new(mut programs: Loaded, links: Links, done: Arc<Notify>) -> anyhow::Result<Self> {
         let (interfaces, devices) = (programs.table("interfaces")?, programs.take("devices")?);
-        Ok(Self { attacher: Attacher::start(programs, news)?, interfaces, devices, links })
+        Ok(Self { attacher: Attacher::start(programs, done)?, interfaces, devices, links })
     }
 
     /// The ID under which this very device is in the maps, whichever agent put it there.

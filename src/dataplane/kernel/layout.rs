@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use bytemuck::{Pod, Zeroable};
 
 /// Names the directory of pinned maps. Raise it whenever their layout or meaning changes.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 macro_rules! layout {
     (
@@ -36,8 +36,8 @@ macro_rules! layout {
         )*
 
         #[cfg(test)]
-        pub(super) fn header() -> super::header::Header {
-            let mut header = super::header::Header::default();
+        pub(super) fn header() -> super::c_header::Header {
+            let mut header = super::c_header::Header::default();
             $(header.constant(&[$($const_doc),*], stringify!($constant), $constant as u64);)*
             header.outcomes(&[$((&[$($variant_doc),*], Outcome::$variant.into())),*]);
             $(header.structure(&[$($doc),*], stringify!($name), size_of::<$name>(), &[
@@ -49,334 +49,309 @@ macro_rules! layout {
 }
 
 layout! {
-    const MAX_INTERFACES: u32 = 65_536;
-    const MAX_SETS: u32 = 65_536;
-    /// In all sets together.
-    const MAX_MEMBERS: u32 = 131_072;
-    const MAX_NODES: u32 = 16_384;
-    const MAX_FRAGMENTS: u32 = 8_192;
-    const SLOTS_PER_BLOCK: usize = 8;
-    const RANKS: usize = crate::route::RANKS;
-    const TUNNEL_KEYS: usize = 4;
-    /// How long an open TCP connection may be silent before its port may go to someone else.
-    const CONNECTION_IDLE_NS: u64 = 24 * 3_600 * 1_000_000_000;
-    /// The same for UDP, and for TCP that is unanswered or closed.
-    const FLOW_IDLE_NS: u64 = 60 * 1_000_000_000;
+const MAX_INTERFACES: u32 = 65_536;
+const MAX_SETS: u32 = 65_536;
+/// In all sets together.
+const MAX_MEMBERS: u32 = 131_072;
+const MAX_NODES: u32 = 16_384;
+const MAX_FRAGMENTS: u32 = 8_192;
+const SLOTS_PER_BLOCK: usize = 8;
+const RANKS: usize = crate::model::RANKS;
+const TUNNEL_KEYS: usize = 4;
+/// How long an open TCP connection may be silent before its port may go to someone else.
+const CONNECTION_IDLE_NS: u64 = 24 * 3_600 * 1_000_000_000;
+/// The same for UDP, and for TCP that is unanswered or closed.
+const FLOW_IDLE_NS: u64 = 60 * 1_000_000_000;
 
-    /// A hop without any of these three marks is a local interface's ID. This one is a grant.
-    const FABRIC_HOP: u64 = 1 << 63;
-    /// A producer's ID, at the other end of the tunnel.
-    const TUNNEL_PRODUCER_HOP: u64 = 1 << 62;
-    /// Another node's consumers of one of this node's producers.
-    const TUNNEL_CONSUMER_HOP: u64 = 1 << 61;
+/// A hop without any of these three marks is a local interface's ID. This one is a grant.
+const FABRIC_HOP: u64 = 1 << 63;
+/// A producer's ID, at the other end of the tunnel.
+const TUNNEL_PRODUCER_HOP: u64 = 1 << 62;
+/// Another node's consumers of one of this node's producers.
+const TUNNEL_CONSUMER_HOP: u64 = 1 << 61;
 
-    const GUARD_DIALLED: u64 = 0;
-    const GUARD_SERVED: u64 = 1;
-    /// Not a guard but its exception: an address that the hop may send requests from.
-    const GUARD_SOURCE: u64 = 2;
-    /// A guard's value.
-    const GUARD_ARMED: u8 = 1;
-    /// The routes at its address are still going in, so it drops without telling the consumer.
-    const GUARD_SILENT: u8 = 2;
+const GUARD_DIALLED: u64 = 0;
+const GUARD_SERVED: u64 = 1;
+/// Not a guard but its exception: an address that the hop may send requests from.
+const GUARD_SOURCE: u64 = 2;
+/// A guard's value.
+const GUARD_ARMED: u8 = 1;
+/// The routes at its address are still going in, so it drops without telling the consumer.
+const GUARD_SILENT: u8 = 2;
 
-    /// The destination is the member's own address and port, rather than the route's service.
-    const ROUTE_TO_MEMBER: u32 = 1;
-    const ROUTE_PICKS_EACH_DATAGRAM: u32 = 2;
-    const ROUTE_CHECKS_SOURCE: u32 = 4;
-    /// Without a producer the packet is passed on, since the address is not ours alone.
-    const ROUTE_FALLS_THROUGH: u32 = 8;
+/// The destination is the member's own address and port, rather than the route's service.
+const ROUTE_TO_MEMBER: u32 = 1;
+const ROUTE_PICKS_EACH_DATAGRAM: u32 = 2;
+const ROUTE_CHECKS_SOURCE: u32 = 4;
+/// Without a producer the packet is passed on, since the address is not ours alone.
+const ROUTE_FALLS_THROUGH: u32 = 8;
 
-    /// The low bits of a VXLAN network identifier. The rest are a key's tag.
-    const TUNNEL_KIND_BITS: u32 = 2;
-    const TUNNEL_REQUEST: u32 = 0;
-    const TUNNEL_REPLY: u32 = 1;
-    const TUNNEL_PING: u32 = 2;
-    const TUNNEL_PONG: u32 = 3;
+/// The low bits of a VXLAN network identifier. The rest are a key's tag.
+const TUNNEL_KIND_BITS: u32 = 2;
+const TUNNEL_REQUEST: u32 = 0;
+const TUNNEL_REPLY: u32 = 1;
+const TUNNEL_PING: u32 = 2;
+const TUNNEL_PONG: u32 = 3;
 
-    enum Outcome {
-        /// Not ours: handed on untouched.
-        Passed,
-        Request,
-        Reply,
-        /// Answered with an ICMP error.
-        TooBig,
-        /// A later fragment or an ICMP error, which gets no answer.
-        TooBigUnanswered,
-        /// To an address that is ours for this consumer, but on no route of its.
-        NotAllowed,
-        /// From a service's address, or about it, but part of no flow.
-        NoFlow,
-        /// Its flow has lost its route or its producer.
-        Withdrawn,
-        /// Its route's deadline has passed.
-        Expired,
-        /// Wrapped, but not as a route here expects.
-        BadGrant,
-        NoInterface,
-        FlowsFull,
-        /// The kernel could not rewrite or redirect it.
-        Failed,
-        /// No producer of its route takes new flows.
-        NoProducer,
-        /// From an address that is not the consumer's.
-        BadSource,
-        /// From the tunnel, without the cluster's token.
-        BadToken,
-        RateLimited,
-        /// Cut in two, and each piece is counted again.
-        Split,
-        /// One node asking whether another is alive, or the answer.
-        PeerCheck,
-    }
+enum Outcome {
+    /// Not ours: handed on untouched.
+    Passed,
+    Request,
+    Reply,
+    /// Answered with an ICMP error.
+    TooBig,
+    /// A later fragment or an ICMP error, which gets no answer.
+    TooBigUnanswered,
+    /// To an address that is ours for this consumer, but on no route of its.
+    NotAllowed,
+    /// From a service's address, or about it, but part of no flow.
+    NoFlow,
+    /// Its flow has lost its route or its producer.
+    Withdrawn,
+    /// Its route's deadline has passed.
+    Expired,
+    /// Wrapped, but not as a route here expects.
+    BadGrant,
+    NoInterface,
+    FlowsFull,
+    /// The kernel could not rewrite or redirect it.
+    Failed,
+    /// No producer of its route takes new flows.
+    NoProducer,
+    /// From an address that is not the consumer's.
+    BadSource,
+    /// From the tunnel, without the cluster's token.
+    BadToken,
+    RateLimited,
+    /// Cut in two, and each piece is counted again.
+    Split,
+    /// One node asking whether another is alive, or the answer.
+    PeerCheck,
+}
 
-    /// In network order. IPv4 addresses are held IPv4-mapped.
-    struct Address {
-        words: [u32; 4],
-    }
+/// In network order. IPv4 addresses are held IPv4-mapped.
+struct Address {
+    words: [u32; 4],
+}
 
-    /// What the cluster's secret comes to. Times are nanoseconds on the boot clock throughout.
-    struct TunnelKey {
-        mask: u64,
-        send_from: u64,
-        accept_until: u64,
-        tag: u32,
-        padding: u32,
-    }
+/// What the cluster's secret comes to. Times are nanoseconds on the boot clock throughout.
+struct TunnelKey {
+    mask: u64,
+    send_from: u64,
+    accept_until: u64,
+    tag: u32,
+    padding: u32,
+}
 
-    struct Settings {
-        /// The ID of the fabric interface to send on.
-        uplink: u32,
-        /// The ID of the VXLAN device.
-        tunnel: u32,
-        /// The largest packet that fits inside the tunnel.
-        tunnel_mtu: u32,
-        max_flows: u32,
-        max_consumer_flows: u32,
-        /// The programs of the former layout still have the traffic.
-        is_dormant: u32,
-        /// Some flows may be only in the former layout's maps.
-        has_former_flows: u32,
-        /// Someone reads `events`.
-        is_observed: u32,
-        keys: [TunnelKey; TUNNEL_KEYS],
-    }
+struct Settings {
+    /// The ID of the fabric interface to send on.
+    uplink: u32,
+    /// The ID of the VXLAN device.
+    tunnel: u32,
+    /// The largest packet that fits inside the tunnel.
+    tunnel_mtu: u32,
+    max_flows: u32,
+    max_consumer_flows: u32,
+    /// The programs of another layout still have the traffic.
+    is_dormant: u32,
+    padding: u32,
+    /// Someone reads `events`.
+    is_observed: u32,
+    keys: [TunnelKey; TUNNEL_KEYS],
+}
 
-    struct Interface {
-        /// Random, and never given to another device.
-        id: u32,
-        mtu: u32,
-        /// For a port of a bridge, the ID that stands for that bridge in `devices`. Otherwise 0.
-        bridge: u32,
-        /// A workload's, as opposed to the fabric's or the tunnel.
-        is_workloads: u16,
-        /// A veth into another namespace, which takes packets directly and of any size.
-        has_peer: u16,
-        /// The workload that was last bound to it.
-        workload: u64,
-    }
+struct Interface {
+    /// Random, and never given to another device.
+    id: u32,
+    mtu: u32,
+    /// For a port of a bridge, the ID that stands for that bridge in `devices`. Otherwise 0.
+    bridge: u32,
+    /// A workload's, as opposed to the fabric's or the tunnel.
+    is_workloads: u16,
+    /// A veth into another namespace, which takes packets directly and of any size.
+    has_peer: u16,
+    /// The workload that was last bound to it.
+    workload: u64,
+}
 
-    /// One of this node's workloads.
-    struct Workload {
-        id: u64,
-        interface: u32,
-        /// The ID of the namespace that holds its sockets.
-        namespace: u32,
-        sid: Address,
-        /// For IPv6 and for IPv4. Where it has none, the next hop is the packet's destination.
-        next_hops: [Address; 2],
-        mac: [u8; 6],
-        /// By family: the next hop is known to be the veth's other end, which has that MAC.
-        is_direct: [u8; 2],
-    }
+/// One of this node's workloads.
+struct Workload {
+    id: u64,
+    interface: u32,
+    /// The ID of the namespace that holds its sockets.
+    namespace: u32,
+    sid: Address,
+    /// For IPv6 and for IPv4. Where it has none, the next hop is the packet's destination.
+    next_hops: [Address; 2],
+    mac: [u8; 6],
+    /// By family: the next hop is known to be the veth's other end, which has that MAC.
+    is_direct: [u8; 2],
+}
 
-    struct Node {
-        address: Address,
-        /// When it last answered a ping.
-        answered: u64,
-        /// Until then, new flows avoid it.
-        silent_until: u64,
-    }
+struct Node {
+    address: Address,
+    /// When it last answered a ping.
+    answered: u64,
+    /// Until then, new flows avoid it.
+    silent_until: u64,
+}
 
-    /// Ports are in network order throughout.
-    struct RouteKey {
-        /// The hop that requests come from.
-        origin: u64,
-        address: Address,
-        port: u16,
-        protocol: u8,
-        padding: [u8; 5],
-    }
+/// Ports are in network order throughout.
+struct RouteKey {
+    /// The hop that requests come from.
+    origin: u64,
+    address: Address,
+    port: u16,
+    protocol: u8,
+    padding: [u8; 5],
+}
 
-    struct Route {
-        key: RouteKey,
-        /// Stays the same for as long as the route's flows may.
-        id: u64,
-        consumer: u64,
-        deadline: u64,
-        /// The set that new flows pick from, unless `producer` is given.
-        picks: u64,
-        /// The set that an open flow's producer must stay in. With 0, any of this node's will do.
-        pool: u64,
-        producer: u64,
-        /// The hop that stands for `producer`, if that is across the fabric.
-        grant: u64,
-        /// Routes with the same pace share one limit on new flows.
-        pace: u64,
-        /// How many new flows a second that is, or 0 for any number.
-        rate: u32,
-        flags: u32,
-        service: Address,
-        /// The consumer's, if that is across the fabric.
-        consumer_sid: Address,
-    }
+struct Route {
+    key: RouteKey,
+    /// Stays the same for as long as the route's flows may.
+    id: u64,
+    consumer: u64,
+    deadline: u64,
+    /// The set that new flows pick from, unless `producer` is given.
+    picks: u64,
+    /// The set that an open flow's producer must stay in. With 0, any of this node's will do.
+    pool: u64,
+    producer: u64,
+    /// The hop that stands for `producer`, if that is across the fabric.
+    grant: u64,
+    /// Routes with the same bucket share one limit on new flows.
+    bucket: u64,
+    /// How many new flows a second that is, or 0 for any number.
+    rate: u32,
+    flags: u32,
+    service: Address,
+    /// The consumer's, if that is across the fabric.
+    consumer_sid: Address,
+}
 
-    /// How many members of each rank take new flows.
-    struct Set {
-        counts: [u32; RANKS],
-    }
+/// How many members of each rank take new flows.
+struct Set {
+    counts: [u32; RANKS],
+}
 
-    /// A place among a set's members of one rank.
-    struct PickKey {
-        set: u64,
-        rank: u32,
-        index: u32,
-    }
+/// A place among a set's members of one rank.
+struct PickKey {
+    set: u64,
+    rank: u32,
+    index: u32,
+}
 
-    struct MemberKey {
-        set: u64,
-        workload: u64,
-    }
+struct MemberKey {
+    set: u64,
+    workload: u64,
+}
 
-    struct Member {
-        /// 0 for this node.
-        node: u64,
-        /// A pod's own address, or an attachment's SID.
-        address: Address,
-        port: u16,
-        /// `RANKS` for one that takes no new flows.
-        rank: u16,
-        padding: u32,
-    }
+struct Member {
+    /// 0 for this node.
+    node: u64,
+    /// A pod's own address, or an attachment's SID.
+    address: Address,
+    port: u16,
+    /// `RANKS` for one that takes no new flows.
+    rank: u16,
+    padding: u32,
+}
 
-    /// An address that a hop dials or serves, where stray packets are dropped.
-    struct Guard {
-        hop: u64,
-        address: Address,
-        role: u64,
-    }
+/// An address that a hop dials or serves, where stray packets are dropped.
+struct Guard {
+    hop: u64,
+    address: Address,
+    role: u64,
+}
 
-    struct Counters {
-        requests: u64,
-        replies: u64,
-        drops: u64,
-        flows: u64,
-    }
+struct Counters {
+    requests: u64,
+    replies: u64,
+    drops: u64,
+    flows: u64,
+}
 
-    /// A flow as one of its two ends sees it.
-    struct Tuple {
-        hop: u64,
-        service: Address,
-        client: Address,
-        service_port: u16,
-        client_port: u16,
-        protocol: u8,
-        padding: [u8; 3],
-    }
+/// A flow as one of its two ends sees it.
+struct Tuple {
+    hop: u64,
+    service: Address,
+    client: Address,
+    service_port: u16,
+    client_port: u16,
+    protocol: u8,
+    padding: [u8; 3],
+}
 
-    /// With its key, it just fills one of the kernel's 256-byte allocations. Each pair of fields is
-    /// by direction, so that the two directions never write the same one.
-    struct Flow {
-        dialled: Tuple,
-        served: Tuple,
-        route: u64,
-        producer: u64,
-        /// 0 once it is being deleted.
-        last_seen: u64,
-        /// The MAC addresses for a local consumer, or the node of one behind the tunnel.
-        return_to: Address,
-        /// Whose quota it counts against.
-        account: u32,
-        /// The last acknowledgment number, by which a reset is judged.
-        acknowledged: [u32; 2],
-        /// Counted up to 255.
-        packets: [u8; 2],
-        /// The TCP flags FIN and RST.
-        ended: [u8; 2],
-    }
+/// With its key, it just fills one of the kernel's 256-byte allocations. Each pair of fields is
+/// by direction, so that the two directions never write the same one.
+struct Flow {
+    dialled: Tuple,
+    served: Tuple,
+    route: u64,
+    producer: u64,
+    /// 0 once it is being deleted.
+    last_seen: u64,
+    /// The MAC addresses for a local consumer, or the node of one behind the tunnel.
+    return_to: Address,
+    /// Whose quota it counts against.
+    account: u32,
+    /// The last acknowledgment number, by which a reset is judged.
+    acknowledged: [u32; 2],
+    /// Counted up to 255.
+    packets: [u8; 2],
+    /// The TCP flags FIN and RST.
+    ended: [u8; 2],
+}
 
-    /// A place on the ring that room for new flows is found on.
-    struct Slot {
-        is_locked: u64,
-        served: Tuple,
-    }
+/// A place on the ring that room for new flows is found on.
+struct Slot {
+    is_locked: u64,
+    served: Tuple,
+}
 
-    /// Slots share a map entry, because each entry that a map could hold costs memory from the start.
-    struct Block {
-        slots: [Slot; SLOTS_PER_BLOCK],
-    }
+/// Slots share a map entry, because each entry that a map could hold costs memory from the start.
+struct Block {
+    slots: [Slot; SLOTS_PER_BLOCK],
+}
 
-    struct Ring {
-        size: u32,
-        hand: u32,
-        /// The sweeper's own hand.
-        swept: u32,
-        flows: u32,
-        /// How many accounts have flows.
-        accounts: u32,
-        lost_events: u32,
-    }
+struct Ring {
+    size: u32,
+    hand: u32,
+    /// The sweeper's own hand.
+    swept: u32,
+    flows: u32,
+    /// How many accounts have flows.
+    accounts: u32,
+    lost_events: u32,
+}
 
-    struct FragmentKey {
-        hop: u64,
-        source: Address,
-        destination: Address,
-        id: u32,
-        protocol: u32,
-    }
+struct FragmentKey {
+    hop: u64,
+    source: Address,
+    destination: Address,
+    id: u32,
+    protocol: u32,
+}
 
-    struct Fragment {
-        served: Tuple,
-        route: u64,
-        expiry: u64,
-        new_id: u32,
-        direction: u32,
-    }
+struct Fragment {
+    served: Tuple,
+    route: u64,
+    expiry: u64,
+    new_id: u32,
+    direction: u32,
+}
 
-    /// A flow that opened, with the outcome `Request`, or a packet that was dropped.
-    struct Event {
-        time: u64,
-        /// Its hop is where the consumer is, or else where the packet came from.
-        tuple: Tuple,
-        /// Each of these is 0 where it is not known.
-        consumer: u64,
-        producer: u64,
-        outcome: u64,
-    }
+/// A flow that opened, with the outcome `Request`, or a packet that was dropped.
+struct Event {
+    time: u64,
+    /// Its hop is where the consumer is, or else where the packet came from.
+    tuple: Tuple,
+    /// Each of these is 0 where it is not known.
+    consumer: u64,
+    producer: u64,
+    outcome: u64,
+}
 
-    /// These three are as layout 2 has them.
-    struct FormerFlow {
-        route_key: RouteKey,
-        route: u64,
-        account: u64,
-        last_seen: u64,
-        client_port: u16,
-        state: u16,
-        return_macs: [u8; 12],
-    }
-
-    struct FormerChoiceKey {
-        route: u64,
-        hop: u64,
-        client: Address,
-        client_port: u16,
-        padding: [u8; 6],
-    }
-
-    struct FormerChoice {
-        hop: u64,
-        client_port: u16,
-        padding: [u8; 6],
-    }
 }
 
 impl From<Ipv6Addr> for Address {

@@ -11,13 +11,13 @@ use aya::maps::{HashMap, Map, MapData, MapError};
 use aya::programs::SchedClassifier;
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader, Pod, TestRun, TestRunOptions, VerifierLogLevel};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use strum::IntoEnumIterator;
 
 use crate::dataplane::NotInstalled;
 
-pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/serviceroute.o");
+pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/serviceroute.o");
 
 #[derive(Clone, Copy, PartialEq, strum::EnumIter, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -27,7 +27,6 @@ pub enum Program {
     FromFabric,
     FromTunnel,
     Sweep,
-    Adopt,
 }
 
 pub const NEEDS_PRIVILEGES: &str = "the dataplane needs the BPF, NET_ADMIN and PERFMON capabilities; \
@@ -44,14 +43,12 @@ pub fn check_kernel() -> anyhow::Result<()> {
 
 /// Asked first, because a missing one shows only later and as any of several errors.
 pub fn check_capabilities() -> anyhow::Result<()> {
-    const NET_ADMIN: u64 = 1 << 12;
-    const SYS_ADMIN: u64 = 1 << 21;
-    const PERFMON_AND_BPF: u64 = 0b11 << 38;
-    let status = std::fs::read_to_string("/proc/self/status").context("cannot read /proc")?;
-    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    let effective = u64::from_str_radix(effective.unwrap_or_default().trim(), 16)?;
-    let has = |wanted| effective & wanted == wanted;
-    ensure!(has(NET_ADMIN) && (has(PERFMON_AND_BPF) || has(SYS_ADMIN)), NEEDS_PRIVILEGES);
+    let effective =
+        capabilities(None).context("cannot read this process's capabilities")?.effective;
+    let has = |wanted| effective.contains(wanted);
+    let may_load =
+        has(CapabilitySet::BPF | CapabilitySet::PERFMON) || has(CapabilitySet::SYS_ADMIN);
+    ensure!(may_load && has(CapabilitySet::NET_ADMIN), NEEDS_PRIVILEGES);
     Ok(())
 }
 
@@ -59,20 +56,14 @@ pub struct Loaded(Ebpf);
 
 impl Loaded {
     /// Reuses the maps that are pinned in `directory`, whatever their size, and pins those that are
-    /// not. `former` has the flows of layout 2.
-    pub fn open(
-        directory: &Path,
-        sizes: &[(&str, u32)],
-        former: Option<&Path>,
-    ) -> anyhow::Result<Self> {
-        let mut loader = loader_without_btf()?;
+    /// not.
+    pub fn open(directory: &Path, sizes: &[(&str, u32)]) -> anyhow::Result<Self> {
+        let mut loader = EbpfLoader::new();
+        // The programs use none of the kernel's type information, which is large.
+        loader.btf(None);
         loader.verifier_log_level(VerifierLogLevel::STATS).default_map_pin_directory(directory);
         for &(name, size) in sizes {
             loader.map_max_entries(name, size);
-        }
-        if let Some(former) = former {
-            loader.map_pin_path("former_flows", former.join("flows"));
-            loader.map_pin_path("former_choices", former.join("choices"));
         }
         let mut loaded = Self(loader.load(OBJECT)?);
         for program in Program::iter() {
@@ -101,15 +92,6 @@ impl Loaded {
     pub fn table<K: Pod, V: Pod>(&mut self, name: &'static str) -> anyhow::Result<Table<K, V>> {
         Ok(Table { name, map: self.take(name)? })
     }
-}
-
-/// aya's only constructor parses all of the kernel's type information if it can open the file, which
-/// doubles the agent's peak memory. The programs use none of it, so for that call no file can be opened.
-fn loader_without_btf<'a>() -> nix::Result<EbpfLoader<'a>> {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, 0, hard)?;
-    let loader = EbpfLoader::new();
-    setrlimit(Resource::RLIMIT_NOFILE, soft, hard).map(|()| loader)
 }
 
 /// A hash map whose errors say why a route is not installed.
@@ -146,11 +128,7 @@ impl<K: Pod, V: Pod> Table<K, V> {
 
     /// Bounded, because the kernel starts over whenever a program deletes the current key.
     pub fn keys(&self) -> Vec<K> {
-        self.first_keys(1 << 21)
-    }
-
-    pub fn first_keys(&self, count: usize) -> Vec<K> {
-        self.map.keys().map_while(Result::ok).take(count).collect()
+        self.map.keys().map_while(Result::ok).take(1 << 21).collect()
     }
 
     /// Makes it hold exactly these entries, and returns how many differed.

@@ -1,4 +1,4 @@
-//! The eBPF dataplane: loads the programs in `../bpf`, hooks interfaces and writes routes.
+//! The eBPF dataplane: loads the programs in `bpf/`, hooks interfaces and writes routes.
 
 mod attacher;
 mod bindings;
@@ -16,13 +16,13 @@ mod netlink;
 mod pins;
 mod routes;
 mod sets;
-mod switches;
+mod settings;
 pub mod tunnel;
 mod upgrade;
 mod veths;
 
 #[cfg(test)]
-mod header;
+mod c_header;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -40,9 +40,8 @@ pub use links::watch_links;
 pub use pins::Pins;
 
 use super::{Counts, Dataplane, Device, LinkEvent, NotInstalled, Usage, Via};
-use crate::api::Name;
-use crate::clock::Shift;
-use crate::route::{Binding, Grant, Member, NodeId, Pick, Route, RouteId, SetId, WorkloadId};
+use crate::model::clock::Shift;
+use crate::model::{Binding, Grant, Member, Name, NodeId, Pick, Route, RouteId, SetId, WorkloadId};
 use bindings::Bindings;
 use fabric::Fabric;
 use flows::Flows;
@@ -52,7 +51,7 @@ use interfaces::Interfaces;
 use layout::Outcome;
 use routes::Routes;
 use sets::Sets;
-use switches::Switches;
+use settings::SettingsMap;
 use tunnel::Tunnel;
 
 /// How long an unused hook or guard stays, to catch late replies. TCP resends for about 15 minutes.
@@ -79,7 +78,7 @@ pub struct Kernel {
     flows: Flows,
     fabric: Fabric,
     tunnel: Option<Tunnel>,
-    switches: Switches,
+    settings: SettingsMap,
     outcomes: PerCpuArray<MapData, u64>,
     max_guards: u32,
 }
@@ -90,26 +89,25 @@ impl Kernel {
         maps::check_kernel()?;
         maps::check_capabilities()?;
         let pins = Pins::lock(&options.pin_dir)?;
-        let upgrade::Opened { mut loaded, former_routes, former_flows } =
-            upgrade::open(&pins, options)?;
+        let mut loaded = upgrade::open(&pins, options)?;
         let maps = pins.maps();
         let events = Events::open(&mut loaded, &maps)?;
         let tunnel = options.tunnel_port.map(|port| Tunnel::open(&maps, options.node, port));
         let kernel = Self {
             guards: Guards::new(loaded.table("guards")?),
-            routes: Routes::new(&mut loaded, options.max_routes, &former_routes)?,
+            routes: Routes::new(&mut loaded, options.max_routes)?,
             sets: Sets::new(&mut loaded)?,
-            flows: Flows::new(&mut loaded, former_flows)?,
+            flows: Flows::new(&mut loaded)?,
             fabric: Fabric::open()?,
             tunnel: tunnel.transpose()?,
-            switches: Switches::open(&maps)?,
+            settings: SettingsMap::open(&maps)?,
             outcomes: loaded.take("outcomes")?,
             max_guards: upgrade::max_guards(options.max_routes),
             bindings: Bindings::new(
                 loaded.table("workloads")?,
                 Interfaces::new(
                     Hooks::new(loaded, pins.links(), options.hooked.clone())?,
-                    Switches::open(&maps)?,
+                    SettingsMap::open(&maps)?,
                     options.fabric.clone(),
                 ),
             )?,
@@ -140,17 +138,7 @@ impl Kernel {
         if !attacher.is_idle() {
             return Ok(true);
         }
-        let programs = &mut attacher.programs();
-        if !self.flows.has_former() {
-            return self.flows.sweep(programs);
-        }
-        self.flows.adopt(programs)?;
-        if !self.flows.has_former() {
-            self.switches.change(|settings| settings.has_former_flows = 0)?;
-            self.pins.remove_other_maps()?;
-            info!(flows = self.flows.len(), "took over the flows of layout 2");
-        }
-        Ok(true)
+        self.flows.sweep(&mut attacher.programs())
     }
 }
 
@@ -226,9 +214,7 @@ impl Dataplane for Kernel {
         let unhooked = self.bindings.interfaces.take_over();
         let unhooked = self.bindings.follow(unhooked, &mut self.guards);
         let stale = self.sweep();
-        if !self.flows.has_former()
-            && let Err(error) = self.pins.remove_other_maps()
-        {
+        if let Err(error) = self.pins.remove_other_maps() {
             warn!(%error, "cannot remove the maps of another layout");
         }
         info!(routes = self.routes.usage().1, stale, "took over the dataplane");
@@ -273,7 +259,7 @@ impl Dataplane for Kernel {
             self.sets.usage(),
             ("guards", self.guards.len(), self.max_guards as usize),
             ("interfaces", self.bindings.interfaces.hooked(), layout::MAX_INTERFACES as usize),
-            ("flows", self.flows.len(), self.switches.get().max_flows as usize),
+            ("flows", self.flows.len(), self.settings.get().max_flows as usize),
         ];
         maps.extend(self.tunnel.as_ref().map(Tunnel::usage));
         Usage { packets: Outcome::iter().map(|it| (it.into(), total(it))).collect(), maps }

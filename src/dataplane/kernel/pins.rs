@@ -63,15 +63,11 @@ impl Pins {
     }
 
     pub fn maps(&self) -> PathBuf {
-        self.root.join(format!("{MAPS_PREFIX}v{VERSION}"))
+        self.maps_of(VERSION)
     }
 
-    /// Those of layout 2, whose names end in their size.
-    pub fn former_maps(&self) -> io::Result<Option<PathBuf>> {
-        let prefix = self.root.join(format!("{MAPS_PREFIX}v2-"));
-        let is_former =
-            |path: &PathBuf| path.to_string_lossy().starts_with(&*prefix.to_string_lossy());
-        Ok(self.map_directories()?.into_iter().find(is_former))
+    pub fn maps_of(&self, version: u32) -> PathBuf {
+        self.root.join(format!("{MAPS_PREFIX}v{version}"))
     }
 
     pub fn prepare(&self) -> io::Result<()> {

@@ -12,8 +12,8 @@ use super::guards::Guards;
 use super::layout::{self, Counters, FABRIC_HOP, Guard, RouteKey};
 use super::maps::{Loaded, Table};
 use crate::dataplane::{Counts, NotInstalled};
-use crate::key::fingerprint;
-use crate::route::{Grant, Route, RouteId};
+use crate::model::key::fingerprint;
+use crate::model::{Grant, Route, RouteId};
 
 pub struct Routes {
     table: Table<RouteKey, layout::Route>,
@@ -51,10 +51,10 @@ impl Entry {
 }
 
 impl Routes {
-    pub fn new(loaded: &mut Loaded, capacity: u32, former: &[RouteKey]) -> anyhow::Result<Self> {
+    pub fn new(loaded: &mut Loaded, capacity: u32) -> anyhow::Result<Self> {
         let table = loaded.table("routes")?;
         Ok(Self {
-            grants: table.keys().iter().chain(former).filter_map(grant_of).collect(),
+            grants: table.keys().iter().filter_map(grant_of).collect(),
             table,
             counters: loaded.table("counters")?,
             written: HashMap::new(),

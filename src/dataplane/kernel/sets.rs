@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use super::layout::{self, MAX_MEMBERS, MemberKey, PickKey, RANKS, Set};
 use super::maps::{Loaded, Table};
 use crate::dataplane::NotInstalled;
-use crate::route::{Member, SetId};
+use crate::model::{Member, SetId};
 
 pub struct Sets {
     counts: Table<u64, Set>,

@@ -7,10 +7,9 @@ use ipnet::IpNet;
 use tokio::sync::watch;
 
 use super::owners::Owners;
-use crate::Key;
-use crate::api::Name;
-use crate::index::{Edit, Index};
 use crate::lookup::rule::Fields;
+use crate::model::index::{Edit, Index};
+use crate::model::{Key, Name};
 
 pub struct Entry {
     pub networks: Vec<IpNet>,

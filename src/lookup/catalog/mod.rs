@@ -23,9 +23,8 @@ pub use trim::{Resource, Trimmed, Trimmer};
 
 use super::rule::Root;
 use super::{Answer, Identity, Kind, NameRule, Query, Settings, Workload};
-use crate::Key;
-use crate::api::Name;
-use crate::watch::Failure;
+use crate::k8s::watch::Failure;
+use crate::model::{Key, Name};
 use owners::Owners;
 use pods::{Pod, Template};
 use services::Services;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use crate::Key;
-use crate::index::{Edit, Index};
+use crate::model::Key;
+use crate::model::index::{Edit, Index};
 
 pub struct Owners<A> {
     by_address: Index<A, Key>,

@@ -13,11 +13,10 @@ use internment::ArcIntern;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use crate::Key;
-use crate::api::Name;
-use crate::index::{Edit, Index};
+use crate::k8s::selector::Labels;
 use crate::lookup::rule::Fields;
-use crate::selector::Labels;
+use crate::model::index::{Edit, Index};
+use crate::model::{Key, Name};
 
 pub struct Pod {
     pub key: Key,

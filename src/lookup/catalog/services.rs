@@ -8,12 +8,11 @@ use by_address::ByAddress;
 
 use super::owners::Owners;
 use super::pods::Pod;
-use crate::Key;
-use crate::api::Name;
-use crate::index::{Edit, Index};
-use crate::key::fingerprint;
+use crate::k8s::selector::{Selector, SelectorIndex};
 use crate::lookup::rule::Fields;
-use crate::selector::{Selector, SelectorIndex};
+use crate::model::index::{Edit, Index};
+use crate::model::key::fingerprint;
+use crate::model::{Key, Name};
 
 pub struct Service {
     pub key: Key,

@@ -15,15 +15,15 @@ use super::entries::Entry;
 use super::pods::{Pod, Template};
 use super::services::{Holder, Service, Slice};
 use crate::api::{
-    self, EndpointSlice, EntryTarget, Metadata, Name, NodeStatus, Object, PodSpec, PodStatus,
-    ip_address, parse,
+    EndpointSlice, EntryTarget, Metadata, NodeStatus, Object, PlatformKind, PodKind, PodSpec,
+    PodStatus, ip_address, parse,
 };
-use crate::cell::Attachment;
-use crate::key::{Key, fingerprint};
+use crate::k8s::watch::Collection;
 use crate::lookup::Settings;
 use crate::lookup::rule::Root;
-use crate::pods;
-use crate::watch::Collection;
+use crate::model::key::fingerprint;
+use crate::model::{Key, Name};
+use crate::sources::attachments::store::Attachment;
 
 /// The kinds that lookups read.
 #[derive(
@@ -69,11 +69,11 @@ impl Resource {
         let entries = GroupVersionKind::gvk("networking.istio.io", "v1beta1", "ServiceEntry");
         Collection::new(match self {
             Self::ServiceEntry => ApiResource::from_gvk_with_plural(&entries, "serviceentries"),
-            Self::Node => pods::Kind::Node.resource(),
-            Self::Service => pods::Kind::Service.resource(),
-            Self::EndpointSlice => pods::Kind::Slice.resource(),
-            Self::Pod => pods::Kind::Pod.resource(),
-            Self::Attachment => api::Kind::Attachment.resource(),
+            Self::Node => PodKind::Node.resource(),
+            Self::Service => PodKind::Service.resource(),
+            Self::EndpointSlice => PodKind::Slice.resource(),
+            Self::Pod => PodKind::Pod.resource(),
+            Self::Attachment => PlatformKind::Attachment.resource(),
         })
         .optional(self.is_optional())
     }

@@ -69,8 +69,8 @@ impl Cache {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Key;
     use crate::lookup::{Identity, Kind};
+    use crate::model::Key;
 
     fn found() -> Answer {
         Answer::Found(Identity::new(Kind::Pod, &Key::new("shop", "web")).into())

@@ -8,10 +8,10 @@ use strum::IntoEnumIterator;
 use tokio::time::Instant;
 use tracing::warn;
 
+use crate::k8s::watch::Failure;
 use crate::lookup::Settings;
 use crate::lookup::catalog::{Resource, Trimmer};
-use crate::server::{Counters, register};
-use crate::watch::Failure;
+use crate::metrics::{Counters, register};
 
 pub struct Fetcher {
     pub client: Client,

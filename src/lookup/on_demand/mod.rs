@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::{Answer, Glance, Query, Settings, Shared};
-use crate::server::{Gauges, register};
+use crate::metrics::{Gauges, register};
 use cache::Cache;
 use fetch::Fetcher;
 use reader::Reader;

@@ -7,10 +7,10 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::fetch::{Age, Fetcher};
-use crate::Key;
-use crate::index::{Edit, Index};
+use crate::k8s::watch::{Collection, Failure, Head, change};
 use crate::lookup::catalog::{Pods, Resource};
-use crate::watch::{Collection, Failure, Head, change};
+use crate::model::Key;
+use crate::model::index::{Edit, Index};
 
 /// How many pods tell whether a cluster is dual-stack.
 const SAMPLE: u32 = 500;

@@ -11,9 +11,9 @@ use tokio::time::{Instant, timeout};
 use super::fetch::{Age, Fetcher};
 use super::pods::PodSearch;
 
+use crate::k8s::watch::{Change, Failure, Versions};
 use crate::lookup::catalog::{Pods, Resource};
 use crate::lookup::{Answer, Kind, Query, Settings, Shared};
-use crate::watch::{Change, Failure, Versions};
 
 /// How long a new list of ServiceEntries waits for its hosts, before misses count as failed reads.
 const HOSTS_PATIENCE: Duration = Duration::from_secs(5);

@@ -1,5 +1,6 @@
 //! The world around the product: kubectl's configuration and manifests, and clients that misbehave.
 
+mod crds;
 mod kubeconfigs;
 mod listeners;
 mod manifests;
@@ -8,8 +9,10 @@ use std::process::Command;
 
 use lab::{Lab, assets};
 
+use crate::probes::outcome;
+
 pub fn scenarios() -> Vec<libtest_mimic::Trial> {
-    [kubeconfigs::scenarios(), listeners::scenarios(), manifests::scenarios()]
+    [crds::scenarios(), kubeconfigs::scenarios(), listeners::scenarios(), manifests::scenarios()]
         .into_iter()
         .flatten()
         .collect()
@@ -21,13 +24,4 @@ fn kubectl(lab: &Lab) -> Command {
         .env("KUBECONFIG", lab.control_plane.kubeconfig("admin"))
         .env("KUBECACHEDIR", lab.path("cache"));
     command
-}
-
-/// The exit status, and everything printed.
-fn outcome(command: &mut Command) -> (i32, String) {
-    let output = command.output().unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-    )
 }

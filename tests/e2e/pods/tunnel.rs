@@ -1,4 +1,4 @@
-//! The tunnel's token, its Secret and its device.
+//! The tunnel's token, its Secret, its device and its checks.
 
 use std::net::UdpSocket;
 
@@ -7,6 +7,7 @@ use lab::{Family::V4, Lab, Traffic, Wire, until, until_eq};
 use serde_json::json;
 
 use crate::harness::{BINARY, scenarios};
+use crate::probes::expect;
 use crate::site::{Site, Source};
 
 scenarios! {
@@ -15,6 +16,7 @@ scenarios! {
         agents_may_read_no_other_secret,
         the_port_can_be_changed,
         cleanup_removes_the_device;
+    [Root, Program("nft")] => new_flows_leave_a_silent_node_but_not_one_whose_agent_restarts;
     [Root, Program("ethtool")] => a_packet_with_any_bit_of_its_token_wrong_reaches_nobody;
 }
 
@@ -42,7 +44,7 @@ fn the_port_can_be_changed(lab: &Lab) {
         site.start(&[&format!("--tunnel-port={port}")]);
         site.settle();
         let wire = Wire::open(&site.nodes[1].netns, "eth0");
-        let answer = lab::eventually(|| web.try_ask(V4.frontend()));
+        let answer = web.ask(V4.frontend());
         assert_eq!(answer.producer, "resolver");
         wire.capture(|frame| frame.len() > VXLAN + 50 && frame[36..38] == port.to_be_bytes());
     }
@@ -121,4 +123,46 @@ fn cleanup_removes_the_device(lab: &Lab) {
     node.netns
         .enter(|| lab::run(lab.serviceroute().args(["cleanup", "--pin-dir"]).arg(node.pin_dir())));
     assert_eq!(links(), untouched);
+}
+
+fn new_flows_leave_a_silent_node_but_not_one_whose_agent_restarts(lab: &Lab) {
+    let mut site = Site::new(lab, Source::Pods);
+    lab.api.apply(&site.grants[0].clone().set("/spec/to/locality", "Any"));
+    site.start(&[]);
+    let (mut near, _far, web) =
+        (site.producer(0, "near"), site.producer(1, "far"), site.consumer(0, "web"));
+    site.settle();
+    let answering = || {
+        (0..40)
+            .map(|_| web.try_ask(V4.frontend()).ok().map(|it| it.producer))
+            .collect::<std::collections::BTreeSet<_>>()
+    };
+    let both = [Some("far".into()), Some("near".into())].into();
+
+    site.agents.pop();
+    let checks = site.packets("peer_check");
+    until(|| site.packets("peer_check"), |&now| now >= checks + 8.0);
+    assert_eq!(
+        (answering(), site.agents[0].metric("serviceroute_tunnel_peers_unreachable")),
+        (Clone::clone(&both), 0.0)
+    );
+    site.agents.push(site.setup(1).start());
+
+    site.nodes[1].netns.run("nft add table inet wall ; add chain inet wall arriving { type filter hook input priority 0 ; } ; add rule inet wall arriving udp dport 8479 drop");
+    until_eq(|| site.agents[0].metric("serviceroute_tunnel_peers_unreachable"), 1.0);
+    assert_eq!(answering(), [Some("near".into())].into());
+    expect(&site, "status", 1, "node node-a: no answer through the tunnel from node-b");
+    site.dismiss(&near);
+    expect(
+        &site,
+        "wait csvcroute/dns --timeout=0s",
+        1,
+        "node node-b does not answer through the tunnel",
+    );
+
+    site.nodes[1].netns.run("nft delete table inet wall");
+    near.servers.clear();
+    let _near = site.serve(near);
+    until_eq(answering, both);
+    expect(&site, "status", 0, "Nothing is wrong");
 }

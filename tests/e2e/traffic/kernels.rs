@@ -1,6 +1,5 @@
 //! Debian's kernels, under QEMU.
 
-use std::fs;
 use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
 use std::process::Command;
 use std::time::Instant;
@@ -31,10 +30,10 @@ fn boot(series: &str) -> Command {
 
 /// It stands in for 6.6's, and has no tcx to attach them with.
 fn the_programs_pass_the_verifier_of_linux_6_1(_: &Lab) {
-    let object = repository().join("src/dataplane/bpf/serviceroute.o");
+    let object = repository().join("bpf/serviceroute.o");
     let script = r#"bpftool prog loadall "$0" /sys/fs/bpf/programs && ls /sys/fs/bpf/programs"#;
     let loaded = run(boot("6.1").args(["sh", "-c", script]).arg(object));
-    assert_eq!(loaded.lines().count(), 6, "{loaded}");
+    assert_eq!(loaded.lines().count(), 5, "{loaded}");
 }
 
 fn packets_are_carried_split_and_refused(lab: &Lab) {
@@ -43,10 +42,8 @@ fn packets_are_carried_split_and_refused(lab: &Lab) {
         let mut producer = site.producer(0, "resolver");
         let consumers = [site.consumer(0, "web-a"), site.consumer(1, "web-b")];
         site.start(&["--audit-interval=10s"]);
-        assert!(
-            verified_instructions(&site.agents[0]) < 100_000,
-            "a verifier's limit is a million"
-        );
+        let verified = crate::hook::descriptor_facts(&site.agents[0], "verified_insns:");
+        assert!(verified.into_iter().max().unwrap() < 100_000, "a verifier's limit is a million");
         let mut streams = Vec::new();
         for (web, family) in dialling(&consumers) {
             dns::ask(&web.udp(0, family.frontend()), dns::LARGE, PATIENCE).unwrap();
@@ -74,17 +71,6 @@ fn packets_are_carried_split_and_refused(lab: &Lab) {
         drop((consumers, producer, site));
         lab.reset();
     }
-}
-
-/// How many the verifier had to follow in the agent's hardest program.
-fn verified_instructions(agent: &lab::Agent) -> u32 {
-    let files = fs::read_dir(format!("/proc/{}/fdinfo", agent.process.id())).unwrap();
-    let text: String =
-        files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok()).collect();
-    text.lines()
-        .filter_map(|line| line.strip_prefix("verified_insns:")?.trim().parse().ok())
-        .max()
-        .unwrap()
 }
 
 fn the_main_scenarios_pass_on_linux_6_12(lab: &Lab) {

@@ -4,6 +4,7 @@ mod connections;
 mod flows;
 mod kernels;
 mod neighbours;
+mod rate_limits;
 mod refusals;
 mod sizes;
 mod upgrades;
@@ -21,6 +22,7 @@ pub fn scenarios() -> Vec<libtest_mimic::Trial> {
         connections::scenarios,
         flows::scenarios,
         neighbours::scenarios,
+        rate_limits::scenarios,
         refusals::scenarios,
         sizes::scenarios,
         upgrades::scenarios,
@@ -37,10 +39,20 @@ struct OpenQuery<'a> {
 
 impl<'a> OpenQuery<'a> {
     fn send(consumer: &Member, family: Family, server: &'a UdpSocket) -> Self {
-        let client = consumer.udp(0, family.frontend());
+        Self::send_from(consumer, 0, family, server)
+    }
+
+    fn send_from(consumer: &Member, port: u16, family: Family, server: &'a UdpSocket) -> Self {
+        let client = consumer.udp(port, family.frontend());
         client.set_read_timeout(Some(PATIENCE / 4)).unwrap();
         client.send(b"question").unwrap();
         Self { seen_as: server.recv_from(&mut [0; 16]).unwrap().1, client, server }
+    }
+
+    /// Whether its answer fails to come soon.
+    fn loses_its_answer(self) -> bool {
+        self.client.set_read_timeout(Some(PATIENCE / 100)).unwrap();
+        self.answer().is_err()
     }
 
     fn answer(self) -> io::Result<usize> {

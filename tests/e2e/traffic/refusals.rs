@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use jiff::{Timestamp, ToSpan};
 use lab::dns::{self, WHOAMI};
-use lab::{Background, Family::V6, Lab, PATIENCE, Wire, eventually, until, until_eq};
+use lab::{Background, Family::V6, Lab, PATIENCE, Wire, until, until_eq};
 
+use super::{OpenQuery, take_over};
 use crate::frames::Segment;
 use crate::harness::scenarios;
 use crate::site::{Member, Site, Source, dialling};
@@ -151,7 +152,7 @@ fn a_route_that_waits_for_its_producers_interface_drops_silently(lab: &Lab) {
 /// An address is guarded a moment before its ports have their routes.
 fn a_route_that_is_going_in_refuses_nothing(lab: &Lab) {
     Site::each(lab, |site| {
-        let (_producer, web) = (site.producer(0, "resolver"), site.consumer(0, "web"));
+        let (mut producer, web) = (site.producer(0, "resolver"), site.consumer(0, "web"));
         site.grants[1..].iter().for_each(|grant| lab.api.delete(grant));
         for _ in 0..5 {
             lab.api.delete(&site.grants[0]);
@@ -166,8 +167,10 @@ fn a_route_that_is_going_in_refuses_nothing(lab: &Lab) {
             lab.api.apply(&site.grants[0]);
             site.settle();
             eager.finish();
-            // The resolver's socket may still be full.
-            eventually(|| web.try_ask(V6.frontend()));
+            // A new socket, since the flood may have filled the last.
+            let servers = take_over(&mut producer);
+            OpenQuery::send(&web, V6, &servers[V6 as usize]).answer().unwrap();
+            producer.netns.enter(|| servers.map(lab::close));
             assert_eq!(site.packets("not_allowed"), 0.0);
         }
     });
@@ -186,9 +189,8 @@ fn refusals_come_at_a_bounded_rate(lab: &Lab) {
     let allowed = 1000.0 * (started.elapsed() + Duration::from_secs(1)).as_secs_f64();
     let counters =
         flooder.netns.enter(|| std::fs::read_to_string("/proc/thread-self/net/snmp6")).unwrap();
-    let answers = eventually(|| {
-        counters.lines().find_map(|it| it.strip_prefix("Icmp6InDestUnreachs")).ok_or("no counter")
-    });
+    let answers =
+        counters.lines().find_map(|line| line.strip_prefix("Icmp6InDestUnreachs")).unwrap();
     assert!(
         (1000.0..=allowed).contains(&answers.trim().parse().unwrap()),
         "{answers} of {allowed}"

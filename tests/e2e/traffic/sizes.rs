@@ -12,7 +12,7 @@ use crate::site::{Member, Site, Source, dialling};
 
 scenarios! {
     [Root] => a_too_big_from_inside_the_fabric_reaches_the_sender;
-    [Root, Program("ethtool")] => the_tunnel_carries_all_that_fits_both_ends_without_icmp, a_large_datagram_reaches_a_remote_producer_with_a_small_link;
+    [Root, Program("ethtool")] => the_tunnel_carries_all_that_fits_both_ends_without_icmp, the_tunnel_carries_as_much_over_smaller_links, a_large_datagram_reaches_a_remote_producer_with_a_small_link;
     [Root, Program("ethtool"), Program("unbound"), Program("dig")] => unbounds_answer_reaches_a_consumer_with_a_smaller_link;
 }
 
@@ -50,30 +50,66 @@ fn the_tunnel_carries_all_that_fits_both_ends_without_icmp(lab: &Lab) {
             [&producer, &web[0]].into_iter().for_each(|it| it.disable_offloads());
             site.nodes.iter().for_each(|node| node.disable_offloads());
         }
-        let servers = take_over(&mut producer);
-        for (family, size) in Family::BOTH
-            .into_iter()
-            .flat_map(|it| [1200, 1410, 1452, 1472, 4000].map(|size| (it, size)))
-        {
-            let (client, server) = (web[0].udp(0, family.frontend()), &servers[family as usize]);
-            let (datagram, mut buffer): (Vec<u8>, _) =
-                ((0..size).map(|it| it as u8).collect(), [0; 4096]);
-            client.send(&datagram).unwrap();
-            let (length, seen_as) = server
-                .recv_from(&mut buffer)
-                .unwrap_or_else(|_| panic!("{family:?}: {size} did not arrive"));
-            server.send_to(&buffer[..length], seen_as).unwrap();
-            client.set_read_timeout(Some(PATIENCE)).unwrap();
-            let length = client
-                .recv(&mut buffer)
-                .unwrap_or_else(|_| panic!("{family:?}: {size} did not return"));
-            assert_eq!(buffer[..length], datagram);
-        }
-        echo_over_tcp(&producer, &web, 1 << 20);
-        assert_eq!(site.packets("too_big") + site.packets("too_big_unanswered"), 0.0);
+        assert_all_sizes_cross(&site, &mut producer, &web);
         drop((web, producer, site));
         lab.reset();
     }
+}
+
+#[track_caller]
+fn assert_all_sizes_cross(site: &Site<'_>, producer: &mut Member, web: &[Member; 1]) {
+    let servers = take_over(producer);
+    for (family, size) in Family::BOTH
+        .into_iter()
+        .flat_map(|it| [1200, 1410, 1452, 1472, 4000].map(|size| (it, size)))
+    {
+        let (client, server) = (web[0].udp(0, family.frontend()), &servers[family as usize]);
+        let (datagram, mut buffer): (Vec<u8>, _) =
+            ((0..size).map(|it| it as u8).collect(), [0; 4096]);
+        client.send(&datagram).unwrap();
+        let (length, seen_as) = server
+            .recv_from(&mut buffer)
+            .unwrap_or_else(|_| panic!("{family:?}: {size} did not arrive"));
+        server.send_to(&buffer[..length], seen_as).unwrap();
+        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        let length = client
+            .recv(&mut buffer)
+            .unwrap_or_else(|_| panic!("{family:?}: {size} did not return"));
+        assert_eq!(buffer[..length], datagram);
+    }
+    echo_over_tcp(producer, web, 1 << 20);
+    assert_eq!(site.packets("too_big") + site.packets("too_big_unanswered"), 0.0);
+}
+
+/// The nodes' own links shrink under running agents, and a router between them has a smaller one still.
+fn the_tunnel_carries_as_much_over_smaller_links(lab: &Lab) {
+    let (mut site, router) = (Site::new(lab, Source::Pods), lab::Netns::create());
+    router.sysctl("ipv4/ip_forward", "1");
+    for node in &site.nodes {
+        let (id, far) = (node.id, 3 - node.id);
+        router.ip(&format!(
+            "link add to{id} up type veth peer uplink netns {}
+            address add 10.97.{id}.1/24 dev to{id}
+            route add 10.97.{id}.2 dev to{id} mtu lock 1200",
+            node.netns.path()
+        ));
+        node.netns.ip(&format!(
+            "link set uplink up
+            address add 10.97.{id}.2/24 dev uplink
+            route add 10.97.{far}.0/24 via 10.97.{id}.1"
+        ));
+        node.netns.disable_offloads("uplink");
+        lab.register(node, [10, 97, id, 2].into());
+    }
+    site.start(&[]);
+    let (mut producer, web) = (site.producer(0, "resolver"), [site.consumer(1, "web")]);
+    site.settle();
+    site.nodes.iter().for_each(|node| node.netns.ip("link set uplink mtu 1400"));
+    // An audit comes after the agent has seen the change.
+    site.agents.iter().for_each(lab::Agent::assert_no_repairs);
+    assert_all_sizes_cross(&site, &mut producer, &web);
+    let counters = router.run("nstat --ignore --noupdate IpFragOKs");
+    assert!(counters.contains("IpFragOKs"), "the router had nothing to cut up");
 }
 
 fn a_large_datagram_reaches_a_remote_producer_with_a_small_link(lab: &Lab) {

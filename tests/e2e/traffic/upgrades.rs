@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::TcpStream;
 
+use itertools::Itertools;
 use lab::{Agent, Family, Lab, PATIENCE, Traffic, assets, dns, until_eq};
 use socket2::{Domain, Socket, Type};
 
@@ -51,7 +52,13 @@ fn steady(consumers: &[Member]) -> Vec<Traffic> {
 }
 
 fn an_upgrade_from_the_release_keeps_every_connection_and_guard(lab: &Lab) {
-    let mut site = Site::new(lab, Source::Srv6);
+    for source in Source::ALL {
+        upgrade(Site::new(lab, source));
+        lab.reset();
+    }
+}
+
+fn upgrade(mut site: Site<'_>) {
     let _producer = site.producer(0, "resolver");
     let consumers =
         [(0, "web-1"), (0, "web-2"), (1, "web-3")].map(|(node, name)| site.consumer(node, name));
@@ -85,8 +92,8 @@ fn an_upgrade_from_the_release_keeps_every_connection_and_guard(lab: &Lab) {
 }
 
 fn nodes_of_the_release_and_of_this_build_carry_each_others_traffic(lab: &Lab) {
-    for old in [0, 1] {
-        let mut site = Site::new(lab, Source::Srv6);
+    for (source, old) in [Source::Pods, Source::Srv6].into_iter().cartesian_product([0, 1]) {
+        let mut site = Site::new(lab, source);
         let (mut producer, web) = (site.producer(0, "resolver"), [site.consumer(1, "web")]);
         site.agents = vec![released(&site, old), site.setup(1 - old).start()];
         for family in Family::BOTH {

@@ -44,7 +44,7 @@ pub fn kernel(series: &str) -> PathBuf {
 
 /// The last release's binary.
 pub fn release() -> PathBuf {
-    cache().join("release-aa78d29/serviceroute")
+    cache().join("release-84d1b3a/serviceroute")
 }
 
 fn cache() -> PathBuf {

@@ -5,21 +5,21 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::super::boot_time;
-use super::super::layout::{TUNNEL_KEYS, TUNNEL_KIND_BITS, TunnelKey};
-use super::super::switches::Switches;
 use crate::dataplane::NotInstalled;
-use crate::route::hash;
+use crate::dataplane::kernel::boot_time;
+use crate::dataplane::kernel::layout::{TUNNEL_KEYS, TUNNEL_KIND_BITS, TunnelKey};
+use crate::dataplane::kernel::settings::SettingsMap;
+use crate::model::hash;
 
 const SEND_AFTER: Duration = Duration::from_secs(15);
 const ACCEPT_FOR: Duration = Duration::from_mins(2);
 const NETWORK_ID_BITS: u32 = 24;
 
-pub struct Keys(Switches);
+pub struct Keys(SettingsMap);
 
 impl Keys {
     pub fn open(maps: &Path) -> anyhow::Result<Self> {
-        Switches::open(maps).map(Self)
+        SettingsMap::open(maps).map(Self)
     }
 
     pub fn is_set(&self) -> bool {

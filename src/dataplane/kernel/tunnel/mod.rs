@@ -20,14 +20,14 @@ use rtnetlink::packet_route::link::{
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVxlan};
 
 pub use keys::Keys;
-pub use peers::{Peers, Standing};
+pub use peers::{Liveness, Peers};
 
 use super::layout::{MAX_NODES, Node};
 use super::maps::{Table, failure};
 use super::netlink::{Netlink, link};
-use super::switches::Switches;
+use super::settings::SettingsMap;
 use crate::dataplane::{Link, NotInstalled};
-use crate::route::NodeId;
+use crate::model::NodeId;
 
 pub const DEVICE: &str = "serviceroute0";
 /// The programs judge sizes, so the device takes any.
@@ -44,7 +44,7 @@ pub struct Tunnel {
     underlay: Option<u32>,
     nodes: Table<u64, Node>,
     written: HashSet<u64>,
-    switches: Switches,
+    settings: SettingsMap,
     netlink: Netlink,
 }
 
@@ -56,7 +56,7 @@ impl Tunnel {
             underlay: None,
             nodes: Table::from_pin(maps, "nodes")?,
             written: HashSet::new(),
-            switches: Switches::open(maps)?,
+            settings: SettingsMap::open(maps)?,
             netlink: Netlink::open()?,
         };
         tunnel.make_device().with_context(|| {
@@ -101,7 +101,7 @@ impl Tunnel {
     fn set_mtu(&mut self, underlay: Option<&Link>) -> Result<(), NotInstalled> {
         let mtu =
             underlay.map_or(SAFE_MTU, |it| it.mtu.min(DEVICE_MTU).saturating_sub(IPV4_OVERHEAD));
-        self.switches.change(|settings| settings.tunnel_mtu = mtu)
+        self.settings.change(|settings| settings.tunnel_mtu = mtu)
     }
 
     /// Returns how many repairs it made.

@@ -5,19 +5,19 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::Path;
 use std::time::Duration;
 
-use super::super::boot_time;
-use super::super::layout::{Node, TUNNEL_KIND_BITS, TUNNEL_PING, TunnelKey};
-use super::super::maps::Table;
-use super::super::switches::Switches;
 use super::keys::sending;
-use crate::route::NodeId;
+use crate::dataplane::kernel::boot_time;
+use crate::dataplane::kernel::layout::{Node, TUNNEL_KIND_BITS, TUNNEL_PING, TunnelKey};
+use crate::dataplane::kernel::maps::Table;
+use crate::dataplane::kernel::settings::SettingsMap;
+use crate::model::NodeId;
 
 /// Without an answer for this long, a node is silent.
 const PATIENCE: Duration = Duration::from_millis(1900);
 /// The finding lapses unless it is renewed, so that a dead agent leaves no node shunned.
 const SHUNNED_FOR: Duration = Duration::from_secs(30);
 
-pub enum Standing {
+pub enum Liveness {
     /// Too little has been asked of it yet to say.
     Unasked,
     Answering,
@@ -27,7 +27,7 @@ pub enum Standing {
 pub struct Peers {
     port: u16,
     nodes: Table<u64, Node>,
-    switches: Switches,
+    settings: SettingsMap,
     /// For IPv4 and IPv6, where the node has them.
     sockets: [Option<UdpSocket>; 2],
     /// When the first ping that has had no answer was sent, and how many there have been.
@@ -44,18 +44,18 @@ impl Peers {
         Ok(Self {
             port,
             nodes: Table::from_pin(maps, "nodes")?,
-            switches: Switches::open(maps)?,
+            settings: SettingsMap::open(maps)?,
             sockets: [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()].map(open),
             unanswered: HashMap::new(),
         })
     }
 
     /// Judges the node by the pings so far, and sends another.
-    pub fn check(&mut self, id: NodeId) -> Standing {
+    pub fn check(&mut self, id: NodeId) -> Liveness {
         let now = boot_time();
-        let Some((node, key)) = self.nodes.get(&id.0).zip(sending(&self.switches.get().keys, now))
+        let Some((node, key)) = self.nodes.get(&id.0).zip(sending(&self.settings.get().keys, now))
         else {
-            return Standing::Silent;
+            return Liveness::Silent;
         };
         let (since, pings) = self.unanswered.entry(id).or_insert((now, 0));
         let has_answered = node.answered >= *since;
@@ -76,9 +76,9 @@ impl Peers {
             let _ = socket.send_to(&ping(key, id), (address, self.port));
         }
         match (is_silent, has_answered) {
-            (true, _) => Standing::Silent,
-            (_, true) => Standing::Answering,
-            _ => Standing::Unasked,
+            (true, _) => Liveness::Silent,
+            (_, true) => Liveness::Answering,
+            _ => Liveness::Unasked,
         }
     }
 

@@ -1,0 +1,70 @@
+/* The last step for a packet that is carried: check the size, translate, and send toward the next
+ * hop. */
+#pragma once
+
+#include "refuse.h"
+#include "split.h"
+#include "translate.h"
+
+/* The length on the wire, of each segment if the packet is a batch. */
+static __always_inline __u32 wire_length(const struct __sk_buff *skb, const struct header *header) {
+    __u32 segment = header->transport_offset + header->transport_length + skb->gso_size;
+    return (skb->gso_size && segment < skb->len ? segment : skb->len) - ETH_HLEN;
+}
+
+/* What becomes of a packet that is larger than `mtu`. Workloads may have the whole MTU of their
+ * node, so the tunnel splits a datagram even if its sender asked routers not to. */
+__noinline int fit(struct __sk_buff *skb, __u64 hop, __u32 mtu) {
+    CURRENT_PACKET(OUTCOME_FAILED);
+    const struct header *header = &packet->header;
+    bool may_split = header->may_fragment || (is_tunnelled(hop) && header->protocol == IPPROTO_UDP);
+    if (may_split && !is_remote(packet->from) && can_split(skb, header))
+        return split(skb, mtu);
+    /* What has left its tunnel cannot come in again, and has nothing to lose by being sent whole.
+     */
+    return may_split && !(hop & FABRIC_HOP) ? CONTINUE : refuse_too_big(skb, packet, mtu);
+}
+
+__noinline int deliver(struct __sk_buff *skb) {
+    CURRENT_PACKET(OUTCOME_FAILED);
+    const struct header *header = &packet->header;
+    struct settings *state = only_entry(&settings);
+    if (!state)
+        return OUTCOME_FAILED;
+    bool is_request = packet->direction == TO_PRODUCER;
+    __u64 hop = is_request ? packet->flow.served.hop : packet->flow.dialled.hop;
+    __u32 ifindex = ifindex_of(is_tunnelled(hop) ? state->tunnel
+                               : is_remote(hop)  ? state->uplink
+                                                 : hop);
+    struct interface *interface = bpf_map_lookup_elem(&interfaces, &ifindex);
+    if (!interface)
+        return OUTCOME_NO_INTERFACE;
+
+    if (!is_remote(packet->from) && trim_fragment(skb, header))
+        return OUTCOME_FAILED;
+    __u32 mtu = is_tunnelled(hop) ? state->tunnel_mtu
+                                  : interface->mtu - (is_remote(hop) ? OUTER_LENGTH : 0);
+    bool takes_any_size = !is_remote(hop) && (is_request ? is_direct(packet) : interface->has_peer);
+    if (wire_length(skb, header) > mtu && !takes_any_size) {
+        enum outcome outcome = fit(skb, hop, mtu);
+        if (outcome != CONTINUE)
+            return outcome;
+    }
+    if (header->tcp_flags & TCP_SYN && is_tunnelled(hop | packet->from) &&
+        clamp_segments(skb, header, state->tunnel_mtu))
+        return OUTCOME_FAILED;
+    if (translate(skb))
+        return OUTCOME_FAILED;
+
+    bool is_sent;
+    if (is_tunnelled(hop))
+        is_sent = send_through_tunnel(skb, packet, hop);
+    else if (is_remote(hop))
+        is_sent = !wrap(skb, packet, hop, BPF_F_ADJ_ROOM_ENCAP_L3_IPV6) &&
+                  bpf_redirect_neigh(ifindex, NULL, 0, 0) == TCX_REDIRECT;
+    else if (is_request)
+        is_sent = send_to_producer(skb, packet, interface, ifindex);
+    else /* The flow remembers the consumer's MAC, so an answer waits for no neighbour discovery. */
+        is_sent = send_with_macs(skb, &packet->flow.return_to, ifindex, interface->has_peer);
+    return !is_sent ? OUTCOME_FAILED : is_request ? OUTCOME_REQUEST : OUTCOME_REPLY;
+}

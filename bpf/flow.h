@@ -1,0 +1,128 @@
+/* A flow's life: what lets a reply find its consumer, and keeps a connection with its producer. */
+#pragma once
+
+#include "packet.h"
+
+/* A UDP flow with more answers than this is a stream rather than a query. */
+#define MAX_ANSWERS 8
+/* How far ahead of what its receiver has acknowledged a reset is believed. */
+#define RESET_WINDOW (1u << 20)
+/* The count of an account that is being deleted. */
+#define ACCOUNT_CLOSED (1ull << 62)
+
+static __always_inline bool is_closed(const struct flow *flow) {
+    return (flow->ended[0] & flow->ended[1] & TCP_FIN) |
+           ((flow->ended[0] | flow->ended[1]) & TCP_RST);
+}
+
+static __always_inline bool is_open_connection(const struct flow *flow) {
+    return flow->served.protocol == IPPROTO_TCP && flow->packets[TO_CONSUMER] && !is_closed(flow);
+}
+
+/* Whether it has done its job, and is kept only for stragglers. */
+static __always_inline bool is_spent(const struct flow *flow) {
+    __u8 answers = flow->packets[TO_CONSUMER];
+    if (flow->served.protocol == IPPROTO_TCP)
+        return is_closed(flow);
+    return answers >= flow->packets[TO_PRODUCER] && answers <= MAX_ANSWERS;
+}
+
+static __always_inline __u64 flow_expiry(const struct flow *flow) {
+    return flow->last_seen + (is_open_connection(flow) ? CONNECTION_IDLE_NS : FLOW_IDLE_NS);
+}
+
+/* A reset counts only if its receiver could believe it, and only until the ends go on talking. */
+static __always_inline void note_packet(struct flow *flow, const struct header *header,
+                                        enum direction direction) {
+    if (flow->packets[direction] < 255)
+        flow->packets[direction]++;
+    if (header->tcp_flags & TCP_RST) {
+        if (header->sequence - flow->acknowledged[!direction] < RESET_WINDOW)
+            flow->ended[direction] |= TCP_RST;
+        return;
+    }
+    if (header->tcp_flags & TCP_ACK)
+        flow->acknowledged[direction] = header->acknowledgment;
+    flow->ended[direction] = (flow->ended[direction] | header->tcp_flags) & TCP_FIN;
+    if (flow->ended[!direction] & TCP_RST)
+        flow->ended[!direction] &= ~TCP_RST;
+}
+
+static __always_inline __u32 flows_of(__u32 account) {
+    __u64 *count = bpf_map_lookup_elem(&accounts, &account);
+    return count && *count < ACCOUNT_CLOSED ? *count : 0;
+}
+
+static __noinline void count_flow(struct ring *totals, __u32 account) {
+    __sync_fetch_and_add(&totals->flows, 1);
+    for (int attempt = 0; attempt < 4; attempt++) {
+        __u64 one = 1, *count = bpf_map_lookup_elem(&accounts, &account);
+        if (count && __sync_fetch_and_add(count, 1) < ACCOUNT_CLOSED)
+            return;
+        if (!count && !bpf_map_update_elem(&accounts, &account, &one, BPF_NOEXIST)) {
+            __sync_fetch_and_add(&totals->accounts, 1);
+            return;
+        }
+    }
+}
+
+static __always_inline void discount_flow(__u32 account) {
+    struct ring *totals = only_entry(&ring);
+    __u64 *count = bpf_map_lookup_elem(&accounts, &account);
+    if (!totals)
+        return;
+    __sync_fetch_and_add(&totals->flows, -1);
+    if (count && __sync_fetch_and_add(count, -1) == 1 &&
+        !__sync_val_compare_and_swap(count, 0, ACCOUNT_CLOSED) &&
+        !bpf_map_delete_elem(&accounts, &account))
+        __sync_fetch_and_add(&totals->accounts, -1);
+}
+
+/* Another node may forget a consumer's flow, and give its tuple to one with the same address. */
+static __always_inline void move_flow(struct flow *flow, __u32 account) {
+    __u32 former = flow->account;
+    struct ring *totals = former == account ? NULL : only_entry(&ring);
+    if (totals && __sync_val_compare_and_swap(&flow->account, former, account) == former) {
+        count_flow(totals, account);
+        discount_flow(former);
+    }
+}
+
+/* Deletes the flow, unless a packet has renewed it since the caller judged it by `last_seen`. */
+static __noinline bool forget_flow(struct flow *flow, __u64 last_seen) {
+    if (!last_seen || __sync_val_compare_and_swap(&flow->last_seen, last_seen, 0) != last_seen)
+        return false;
+    struct tuple *chosen = bpf_map_lookup_elem(&choices, &flow->dialled);
+    if (chosen && same_tuple(chosen, &flow->served))
+        bpf_map_delete_elem(&choices, &flow->dialled);
+    discount_flow(flow->account);
+    bpf_map_delete_elem(&flows, &flow->served);
+    return true;
+}
+
+/* Renews the flow of a served tuple and copies it to packet->flow. Renewing it first keeps its
+ * memory from being handed to another flow, and the comparison shows that this has not happened
+ * yet. */
+static __noinline struct flow *load_flow(struct packet *packet, const struct tuple *served) {
+    struct flow *flow = bpf_map_lookup_elem(&flows, served);
+    __u64 last_seen = flow ? flow->last_seen : 0;
+    if (!flow || !last_seen ||
+        !__sync_val_compare_and_swap(&flow->last_seen, last_seen, packet->now) ||
+        !same_tuple(&flow->served, served))
+        return NULL;
+    packet->flow = *flow;
+    packet->has_flow = true;
+    return flow;
+}
+
+/* The same for a dialled tuple: the flow that its last request took. */
+static __always_inline struct flow *load_dialled_flow(struct packet *packet,
+                                                      const struct tuple *dialled) {
+    struct tuple *served = bpf_map_lookup_elem(&choices, dialled);
+    struct flow *flow = served ? load_flow(packet, served) : NULL;
+    if (flow && same_tuple(&packet->flow.dialled, dialled))
+        return flow;
+    packet->flow.dialled = *dialled;
+    packet->has_flow = false;
+    return NULL;
+}

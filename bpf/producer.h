@@ -1,0 +1,190 @@
+/* Picks a producer for a new flow, and checks that an open flow may keep the one it has. */
+#pragma once
+
+#include "packet.h"
+
+#define PICK_ATTEMPTS 16
+/* A prime, so that the attempts visit different members, and not only neighbours. */
+#define PICK_STRIDE 16411
+
+enum reachability {
+    OUT_OF_REACH,
+    /* Its node is silent or its port is closed, so any other producer is better. */
+    DOUBTFUL,
+    IN_REACH,
+};
+
+/* Copied and checked for the same reason as a route. */
+static __always_inline bool load_workload(struct packet *packet, __u64 id) {
+    volatile struct workload *workload = bpf_map_lookup_elem(&workloads, &id);
+    if (!workload)
+        return false;
+    packet->workload = *(struct workload *)workload;
+    barrier();
+    return workload->id == id;
+}
+
+static __always_inline bool load_own_sid(struct packet *packet, __u64 id) {
+    struct workload *workload = bpf_map_lookup_elem(&workloads, &id);
+    packet->own_sid = workload ? workload->sid : (struct address){};
+    return !is_unspecified(&packet->own_sid) && !is_unspecified(&packet->peer);
+}
+
+static __always_inline bool load_member(struct packet *packet, __u64 set, __u64 workload) {
+    struct member_key key = {.set = set, .workload = workload};
+    struct member *member = set ? bpf_map_lookup_elem(&members, &key) : NULL;
+    packet->member = member ? *member : (struct member){};
+    return member || !set;
+}
+
+/* The hop of this member of the set as it is now, or 0. It also sets up the way there. `grant` is
+ * the hop if that way is the fabric. */
+__noinline long reach(__u64 set, __u64 producer, __u64 grant) {
+    CURRENT_PACKET(0);
+    if (!load_member(packet, set, producer))
+        return 0;
+    if (!packet->member.node) {
+        if (!load_workload(packet, producer) || !ifindex_of(packet->workload.interface))
+            return 0;
+        packet->own_sid = packet->workload.sid;
+        packet->peer = packet->route.consumer_sid;
+        return packet->workload.interface;
+    }
+    if (grant & FABRIC_HOP) {
+        packet->peer = packet->member.address;
+        return load_own_sid(packet, packet->route.consumer) ? grant : 0;
+    }
+    struct node *node = bpf_map_lookup_elem(&nodes, &packet->member.node);
+    if (!node)
+        return 0;
+    packet->peer = node->address;
+    return TUNNEL_PRODUCER_HOP | producer;
+}
+
+/* Whether the producer of packet->flow still belongs, and is where it was. */
+static __always_inline bool keep_producer(const struct packet *packet) {
+    __u64 hop = packet->flow.served.hop;
+    return (__u64)reach(packet->route.pool, packet->flow.producer, hop) == hop;
+}
+
+/* Kubernetes takes a second or more to notice that a server has crashed, and the socket table none.
+ */
+static __always_inline bool is_listening(struct __sk_buff *skb, const struct packet *packet) {
+    struct bpf_sock_tuple tuple = {};
+    __u32 size = packet->header.is_ipv4 ? sizeof tuple.ipv4 : sizeof tuple.ipv6;
+    if (packet->header.is_ipv4) {
+        tuple.ipv4.daddr = packet->member.address.words[3];
+        tuple.ipv4.dport = packet->member.port;
+    } else {
+        __builtin_memcpy(tuple.ipv6.daddr, &packet->member.address, sizeof tuple.ipv6.daddr);
+        tuple.ipv6.dport = packet->member.port;
+    }
+    __u32 namespace = packet->workload.namespace;
+    struct bpf_sock *socket = packet->flow.dialled.protocol == IPPROTO_TCP
+                                  ? bpf_sk_lookup_tcp(skb, &tuple, size, namespace, 0)
+                                  : bpf_sk_lookup_udp(skb, &tuple, size, namespace, 0);
+    if (!socket)
+        return false;
+    bpf_sk_release(socket);
+    return true;
+}
+
+/* Of the producer that was last reached. */
+__noinline int is_doubtful(struct __sk_buff *skb) {
+    CURRENT_PACKET(false);
+    if (!(packet->route.flags & ROUTE_TO_MEMBER))
+        return false;
+    if (!packet->member.node)
+        return !is_listening(skb, packet);
+    struct node *node = bpf_map_lookup_elem(&nodes, &packet->member.node);
+    return node && node->silent_until > packet->now;
+}
+
+/* Makes this the producer of packet->flow. */
+static __always_inline bool choose(struct packet *packet, __u64 set, __u64 producer) {
+    struct flow *flow = &packet->flow;
+    flow->producer = producer;
+    flow->served = flow->dialled;
+    flow->served.hop = reach(set, producer, packet->route.grant);
+    flow->served.service = packet->route.service;
+    if (packet->route.flags & ROUTE_TO_MEMBER) {
+        flow->served.service = packet->member.address;
+        flow->served.service_port = packet->member.port;
+    }
+    /* An answer to its own address would never leave the workload. */
+    if (flow->served.hop == flow->dialled.hop)
+        flow->served.client = flow->dialled.service;
+    return flow->served.hop;
+}
+
+__noinline int try_pick(struct __sk_buff *skb, __u32 rank, __u32 index) {
+    CURRENT_PACKET(OUT_OF_REACH);
+    struct pick_key key = {.set = packet->route.picks, .rank = rank, .index = index};
+    __u64 *producer = bpf_map_lookup_elem(&picks, &key);
+    if (!producer || !choose(packet, key.set, *producer))
+        return OUT_OF_REACH;
+    return is_doubtful(skb) ? DOUBTFUL : IN_REACH;
+}
+
+/* Leaves the first member of the best reachability in packet->flow, and returns that reachability.
+ */
+__noinline int pick_in_rank(struct __sk_buff *skb, __u32 rank, __u32 count, __u32 seed) {
+    __u32 doubtful = count;
+    for (__u32 i = 0; i < PICK_ATTEMPTS && i < count; i++) {
+        __u32 index = (seed % count + i * PICK_STRIDE) % count;
+        enum reachability reachability = try_pick(skb, rank, index);
+        if (reachability == IN_REACH)
+            return IN_REACH;
+        if (reachability == DOUBTFUL && doubtful == count)
+            doubtful = index;
+    }
+    return doubtful == count ? OUT_OF_REACH : try_pick(skb, rank, doubtful);
+}
+
+/* Sets the producer and the served tuple of packet->flow. */
+__noinline int pick_producer(struct __sk_buff *skb) {
+    CURRENT_PACKET(OUTCOME_FAILED);
+    const struct route *route = &packet->route;
+    if (route->producer)
+        return choose(packet, route->pool, route->producer) ? CONTINUE : OUTCOME_NO_INTERFACE;
+
+    struct set *set = bpf_map_lookup_elem(&sets, &route->picks);
+    if (!set)
+        return OUTCOME_NO_PRODUCER;
+    __u32 seed =
+        route->flags & ROUTE_PICKS_EACH_DATAGRAM && packet->flow.dialled.protocol == IPPROTO_UDP
+            ? bpf_get_prandom_u32()
+            : seed_of(&packet->flow.dialled);
+    enum outcome outcome = OUTCOME_NO_PRODUCER;
+    __u64 last_resort = 0;
+#pragma unroll
+    for (__u32 rank = 0; rank < RANKS; rank++) {
+        if (!set->counts[rank])
+            continue;
+        enum reachability reachability = pick_in_rank(skb, rank, set->counts[rank], seed);
+        if (reachability == IN_REACH)
+            return CONTINUE;
+        if (reachability == DOUBTFUL && !last_resort)
+            last_resort = packet->flow.producer;
+        /* A producer is on its way, so the client is left to try again. */
+        outcome = OUTCOME_NO_INTERFACE;
+    }
+    return last_resort && choose(packet, route->picks, last_resort) ? CONTINUE : outcome;
+}
+
+/* Whether a UDP socket's next datagram may go where its last did. It may be a new query, which must
+ * not go to a producer that is on its way out. */
+static __always_inline bool is_still_preferred(struct __sk_buff *skb, const struct packet *packet) {
+    const struct route *route = &packet->route;
+    if (route->producer)
+        return route->producer == packet->flow.producer;
+    struct set *set = bpf_map_lookup_elem(&sets, &route->picks);
+    if (!set || route->picks != route->pool || packet->member.rank >= RANKS)
+        return false;
+#pragma unroll
+    for (__u32 rank = 0; rank < RANKS; rank++) {
+        if (rank < packet->member.rank && set->counts[rank])
+            return false;
+    }
+    return !is_doubtful(skb);
+}

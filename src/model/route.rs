@@ -1,0 +1,167 @@
+//! Routes, the sets of producers that they lead to, and how workloads are reached.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Grant, Name, NodeId, SetId, WorkloadId};
+
+/// New flows go to the members of the lowest rank that has one in reach.
+pub const RANKS: usize = 4;
+
+/// A transport protocol.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Protocol {
+    /// TCP.
+    Tcp,
+    /// UDP.
+    Udp,
+}
+
+/// How a path crosses from one node to another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Transport {
+    /// Over the platform's fabric, with SIDs from its BGP objects
+    #[default]
+    Srv6,
+    /// Through a tunnel between the Nodes' InternalIPs
+    Vxlan,
+}
+
+/// What a consumer dials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Target {
+    pub address: IpAddr,
+    pub protocol: Protocol,
+    pub port: u16,
+}
+
+impl Target {
+    /// Stands for an address as a whole.
+    pub fn any_port(address: IpAddr) -> Self {
+        Self { address, protocol: Protocol::Tcp, port: 0 }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            0 => self.address.fmt(f),
+            port => write!(f, "{}/{}", SocketAddr::new(self.address, port), self.protocol),
+        }
+    }
+}
+
+/// One route on this node, however many objects grant it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RouteId {
+    pub consumer: WorkloadId,
+    pub target: Target,
+    /// For the producer's half of a path from another node.
+    pub inbound: Option<Grant>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
+pub struct Route {
+    /// The consumer's packets to the address never reach the node's routing table.
+    pub is_guarded: bool,
+    pub access: Option<Access>,
+    /// The producers on this node that answer from the service's address.
+    pub hosts: Vec<Host>,
+}
+
+impl Route {
+    pub const REFUSAL: Self = Self { is_guarded: true, access: None, hosts: Vec::new() };
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Access {
+    /// Open flows end when this or `service` changes.
+    pub consumer_uid: Name,
+    pub service: Service,
+    pub pick: Pick,
+    /// An open flow keeps its producer for as long as that is in this set.
+    pub pool: SetId,
+    pub valid_until: Option<Timestamp>,
+    pub rate_limit: Option<RateLimit>,
+}
+
+/// What a producer sees as the destination.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Service {
+    Address(IpAddr),
+    /// Its own address and port. The number tells one service from another.
+    Member(u64),
+}
+
+/// Where new flows go.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Pick {
+    Nobody,
+    Among {
+        set: SetId,
+        for_each_datagram: bool,
+    },
+    /// A producer with this SID.
+    AcrossFabric(WorkloadId, Grant, Ipv6Addr),
+    ThroughTunnel(WorkloadId, NodeId),
+    /// A producer on this node, for a consumer with this SID.
+    FromFabric(WorkloadId, Ipv6Addr),
+}
+
+/// Routes with the same `bucket` draw on one allowance.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub struct RateLimit {
+    pub bucket: u64,
+    pub flows_per_second: NonZeroU32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub struct Host {
+    pub workload: WorkloadId,
+    pub address: IpAddr,
+    /// The address is also its own, so not all traffic from it is ours.
+    pub is_own: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub struct Member {
+    pub workload: WorkloadId,
+    /// `None` is this node.
+    pub node: Option<NodeId>,
+    /// A pod's own address and port, or an attachment's SID.
+    pub address: Option<SocketAddr>,
+    /// Below `RANKS`. Without one it only keeps the flows that it has.
+    pub rank: Option<u8>,
+}
+
+/// How to reach one of this node's workloads.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Binding {
+    pub place: Place,
+    pub addresses: Box<[IpAddr]>,
+    pub sid: Option<Ipv6Addr>,
+    /// Its requests must come from one of `addresses`.
+    pub checks_source: bool,
+    /// Another ID that it produces under: a static pod's mirror has a UID of its own.
+    pub alias: Option<WorkloadId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Place {
+    Interface(Name),
+    /// Another workload names the interface too, so this one gets nothing through it.
+    Contested(Name),
+    /// The file of a pod's network namespace, as the runtime gave it.
+    Sandbox(PathBuf),
+    /// Whichever veth leads to the pod's addresses.
+    Unreported,
+}

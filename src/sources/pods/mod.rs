@@ -1,0 +1,263 @@
+//! The source of routes for ordinary pods: ClusterServiceRoutes, and the Kubernetes kinds that they
+//! are planned from.
+//!
+//! | Event | Requeues |
+//! | --- | --- |
+//! | ClusterServiceRoute, or its deadline | that route, which reconciles the local pods that it selects or selected |
+//! | Pod, or a sandbox from the runtime | that pod, if its labels, addresses or sandbox changed |
+//! | Namespace | its local pods whose routes the new labels change |
+//! | Service | the local pods that are led to it, and its routes' verdicts |
+//! | EndpointSlice | the Service's sets and its routes' verdicts, but no pod |
+//! | Node | sets, only if an entry has the node's address |
+
+mod events;
+mod metrics;
+#[cfg(target_os = "linux")]
+pub mod nri;
+pub mod plan;
+mod reconcile;
+mod sandboxes;
+mod status;
+pub mod store;
+
+use std::collections::{BTreeSet, HashMap};
+
+use itertools::{Itertools, chain};
+use jiff::Timestamp;
+use prometheus_client::registry::Registry;
+use strum::IntoEnumIterator;
+
+pub use sandboxes::Sandbox;
+
+use crate::dataplane::{Counts, NotInstalled, Via};
+use crate::engine::{Audited, Context, Item, Part, ProducerSets, Source, SourceId, Subject};
+use crate::model::index::{Edit, Index};
+use crate::model::{
+    Judgement, Key, Member, Name, NodeId, RouteId, SetId, Target, Trouble, WorkloadId, clock,
+};
+use events::Cause;
+use metrics::Metrics;
+use plan::{Backends, RouteReason, Verdict};
+use sandboxes::{LocalPod, Sandboxes};
+use store::{Store, Update};
+
+pub const ID: SourceId = SourceId("clusterserviceroute");
+
+pub struct PodSource {
+    node: Name,
+    node_id: NodeId,
+    store: Store,
+    sandboxes: Sandboxes,
+    judged: HashMap<Key, Judged>,
+    held: HashMap<WorkloadId, HeldPod>,
+    /// The pods that each route selects.
+    by_route: Index<Key, WorkloadId>,
+    /// The pods that are led to each Service, whether it exists or not.
+    by_service: Index<Key, WorkloadId>,
+    /// The pods that each route's reconcile has yet to reach.
+    unreached: HashMap<Key, BTreeSet<WorkloadId>>,
+    sets: HashMap<SetId, Backends>,
+    sets_by_service: Index<Key, SetId>,
+    /// What each route has carried for all its pods, as far as that has been collected.
+    totals: HashMap<Key, Counts>,
+    metrics: Metrics,
+}
+
+/// A route as its last reconcile left it.
+#[derive(PartialEq)]
+struct Judged {
+    uid: Name,
+    generation: i64,
+    stamp: u64,
+    service: String,
+    verdict: Verdict,
+}
+
+/// A pod as its last reconcile left it.
+struct HeldPod {
+    pod: LocalPod,
+    routes: Vec<Key>,
+    services: Vec<Key>,
+    /// Each route in force, with the object that grants it and its counts when last collected.
+    granted: Vec<(RouteId, Key, Counts)>,
+    /// Of all that was written.
+    fingerprint: u64,
+    unbound: Option<NotInstalled>,
+}
+
+pub fn route_subject(key: Key) -> Subject {
+    Subject::Of(ID, Part::Grantor(key))
+}
+
+pub fn pod_subject(pod: WorkloadId) -> Subject {
+    Subject::Of(ID, Part::Consumer(pod))
+}
+
+impl PodSource {
+    pub fn new(node: &str, registry: &mut Registry) -> Self {
+        let (store, sandboxes, judged, held, by_route, by_service) = Default::default();
+        let (unreached, sets, sets_by_service, totals) = Default::default();
+        Self {
+            node: node.into(),
+            node_id: NodeId::of(node),
+            store,
+            sandboxes,
+            judged,
+            held,
+            by_route,
+            by_service,
+            unreached,
+            sets,
+            sets_by_service,
+            totals,
+            metrics: Metrics::new(registry),
+        }
+    }
+
+    /// The Service that a set is of.
+    #[cfg(test)]
+    pub fn service_of(&self, set: SetId) -> &Key {
+        &self.sets[&set].service
+    }
+
+    #[cfg(test)]
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+}
+
+impl Source for PodSource {
+    type Update = Update;
+
+    fn apply(&mut self, update: Update, cx: &mut Context) {
+        let effects = self.store.apply(update);
+        if cx.has_started {
+            effects.into_iter().for_each(|effect| self.follow(effect, cx));
+        }
+    }
+
+    fn start(&mut self, cx: &mut Context) {
+        cx.declare_causes(Cause::iter());
+        self.index_pods();
+    }
+
+    fn advance(&mut self, before: Timestamp, cx: &mut Context) {
+        self.cross_deadlines(before.min(cx.now), before.max(cx.now), cx);
+    }
+
+    fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
+        self.store.deadlines_after(now).next().map(|(time, _)| *time)
+    }
+
+    fn follow_links(&mut self, changed: &[Via], cx: &mut Context) {
+        for via in changed {
+            if let Via::Pod(pod) = via {
+                events::requeue_pod(*pod, Cause::Interface, cx);
+            }
+        }
+    }
+
+    /// Pods come before routes.
+    fn subjects(&self) -> Vec<Part> {
+        let pods = self.local_pods().into_iter().chain(self.held.keys().copied());
+        let routes = self.store.routes().map(|route| &route.key).chain(self.judged.keys());
+        chain(pods.map(Part::Consumer), routes.cloned().map(Part::Grantor)).collect_vec()
+    }
+
+    fn reconcile(&mut self, subject: &Part, item: Item, cx: &mut Context) -> bool {
+        match subject {
+            Part::Grantor(route) => self.update_route(route, item, cx),
+            Part::Consumer(pod) => self.sync_pod(*pod, cx),
+            Part::Backlog => false,
+        }
+    }
+
+    fn has_failed(&self, subject: &Part, cx: &Context) -> bool {
+        matches!(subject, Part::Consumer(pod) if self.pod_failure(*pod, cx).is_some())
+    }
+
+    fn retry(&mut self, subject: &Part, cx: &mut Context) -> Option<NotInstalled> {
+        let &Part::Consumer(pod) = subject else { return None };
+        self.sync_pod(pod, cx);
+        self.pod_failure(pod, cx)
+    }
+
+    fn audit(&mut self, subject: &Part, cx: &mut Context) -> Audited {
+        Audited::done(match subject {
+            // What is queued is expected to be behind.
+            Part::Grantor(key) if !cx.queue.contains(&route_subject(key.clone())) => {
+                (self.judge_route(key, cx.now).as_ref() != self.judged.get(key)).into()
+            }
+            // Any queued route may have yet to reach this pod.
+            &Part::Consumer(pod) if cx.queue.depth(ID.0) == 0 => {
+                usize::from(self.is_pod_behind(pod, cx.now)) + cx.ledger.verify(pod)
+            }
+            _ => 0,
+        })
+    }
+
+    fn judgement(&self, route: &Key) -> Option<Judgement<'_>> {
+        let Judged { uid, generation, service, verdict, .. } = self.judged.get(route)?;
+        Some(Judgement {
+            uid,
+            generation: *generation,
+            is_accepted: verdict.reason == RouteReason::Accepted,
+            reason: verdict.reason.into(),
+            message: &verdict.message,
+            service: Some((service, verdict.ready_producers)),
+        })
+    }
+
+    fn disputable_until(&self, route: &Key, now: Timestamp) -> Option<Timestamp> {
+        clock::disputable_until(self.store.route(route)?.valid_until, now)
+    }
+
+    fn troubles(&self, cx: &Context) -> Vec<(&Key, Trouble)> {
+        self.find_troubles(cx)
+    }
+
+    fn workload_name(&self, id: WorkloadId) -> Option<&Key> {
+        self.held.get(&id).map(|held| &held.pod.key)
+    }
+
+    fn attribute(
+        &self,
+        consumer: WorkloadId,
+        target: Target,
+        producer: Option<WorkloadId>,
+        now: Timestamp,
+    ) -> Option<(Key, Option<Key>)> {
+        let claims = self.store.claims(&self.held.get(&consumer)?.pod.as_consumer(), now);
+        let on_address = claims.iter().filter(|claim| claim.target.address == target.address);
+        let claim = on_address.min_by_key(|claim| claim.target != target)?;
+        let producer = producer.and_then(|id| self.store.producer_name(&claim.service, id));
+        Some((claim.route.key.clone(), producer))
+    }
+
+    fn refresh_metrics(&mut self, cx: &Context) {
+        self.refresh_series(cx);
+    }
+}
+
+impl ProducerSets for PodSource {
+    type Set = Backends;
+
+    fn id(&self) -> SourceId {
+        ID
+    }
+
+    fn hold_set(&mut self, id: SetId, set: &Backends) {
+        self.sets_by_service.edit(Edit::Add, &set.service, &id);
+        self.sets.insert(id, set.clone());
+    }
+
+    fn release_set(&mut self, id: SetId) {
+        if let Some(set) = self.sets.remove(&id) {
+            self.sets_by_service.edit(Edit::Remove, &set.service, &id);
+        }
+    }
+
+    fn members(&self, id: SetId) -> Vec<Member> {
+        self.sets.get(&id).map(|set| self.store.members(set, self.node_id)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,13 @@
+//! The planner: claims, producers and verdicts, as pure functions of a store and a time. The agent
+//! and every command share it.
+
+mod claims;
+mod document;
+mod explain;
+mod producers;
+mod verdict;
+
+pub use claims::{Claim, Refusal};
+pub use document::{PodRoute, ServiceRoutePlan, Writer};
+pub use producers::Backends;
+pub use verdict::{RouteReason, Verdict};

@@ -1,0 +1,119 @@
+//! Whether a route is accepted, and if not, why.
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Refusal;
+use crate::model::Key;
+use crate::sources::pods::store::{ServiceRoute, Store};
+
+/// The reason of a ClusterServiceRoute's `Accepted` condition. The first that applies is given.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumIter,
+    strum::IntoStaticStr,
+)]
+#[non_exhaustive]
+pub enum RouteReason {
+    /// A selector is invalid, so it selects no pod.
+    Invalid,
+    /// `validUntil` has passed.
+    Expired,
+    /// The Service does not exist.
+    ServiceNotFound,
+    /// The Service lacks one of the ports. The others work.
+    PortNotFound,
+    /// The route leads its pods to whatever producers the Service has.
+    Accepted,
+}
+
+/// The same on every node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub reason: RouteReason,
+    pub message: String,
+    /// `None` where each namespace has its own Service.
+    pub ready_producers: Option<usize>,
+}
+
+impl Store {
+    pub fn judge(&self, route: &ServiceRoute, now: Timestamp) -> Verdict {
+        let service = self.service(&route.service);
+        let addresses = route.addresses.iter().join(" and ");
+        let refusal = match service {
+            _ if route.has_expired(now) => Some(Refusal::Expired),
+            _ if route.is_per_namespace() => None,
+            None => Some(Refusal::ServiceNotFound),
+            Some(service) if service.ports.is_empty() => Some(Refusal::PortNotFound(None)),
+            Some(_) => route.ports.iter().find_map(|rule| rule.find(service).err()),
+        };
+        let (reason, message) = match (&route.selectors, refusal) {
+            (Err(error), _) => (RouteReason::Invalid, format!("a selector is invalid: {error}")),
+            (_, Some(refusal)) => {
+                let reason = match refusal {
+                    Refusal::Expired => RouteReason::Expired,
+                    Refusal::ServiceNotFound => RouteReason::ServiceNotFound,
+                    _ => RouteReason::PortNotFound,
+                };
+                (reason, self.describe(&refusal, route, &route.service))
+            }
+            (_, None) if route.is_per_namespace() => {
+                let name = route.service.name();
+                (
+                    RouteReason::Accepted,
+                    format!("pods reach their namespace's Service {name} at {addresses}"),
+                )
+            }
+            (_, None) => (
+                RouteReason::Accepted,
+                format!("pods reach Service {} at {addresses}", route.service),
+            ),
+        };
+        Verdict {
+            reason,
+            message: message.chars().take(4096).collect(),
+            ready_producers: (!route.is_per_namespace())
+                .then(|| self.ready_producers(&route.service)),
+        }
+    }
+
+    pub(super) fn describe(
+        &self,
+        refusal: &Refusal,
+        route: &ServiceRoute,
+        service: &Key,
+    ) -> String {
+        match refusal {
+            Refusal::Expired => {
+                format!("validUntil {} has passed", route.valid_until.iter().join(""))
+            }
+            Refusal::ServiceNotFound => format!("Service {service} does not exist"),
+            Refusal::PortNotFound(None) => format!("Service {service} has no TCP or UDP port"),
+            Refusal::PortNotFound(Some(port)) => {
+                let ports = self.service(service).into_iter().flat_map(|it| &it.ports).take(16);
+                let has = ports.map(|it| {
+                    format!("{}/{} {}", it.number, it.protocol, it.name).trim().to_owned()
+                });
+                format!(
+                    "Service {service} has no port {port} of that protocol; it has {}",
+                    { has }.join(", ")
+                )
+            }
+            Refusal::Tie(rival) => {
+                format!(
+                    "route {rival} has the same priority and leads elsewhere; give one a higher priority"
+                )
+            }
+            Refusal::Outranked(winner) => format!("route {winner} has a higher priority"),
+        }
+    }
+}

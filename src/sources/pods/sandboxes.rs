@@ -1,0 +1,181 @@
+//! This node's pods, from what the container runtime and the API server each say of them. The
+//! runtime speaks first and knows their namespaces. The API server knows of later changes to labels.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use super::events::{Cause, requeue_pod};
+use super::store::{Consumer, Pod};
+use super::{PodSource, pod_subject};
+use crate::engine::Context;
+use crate::k8s::selector::Labels;
+use crate::model::{Binding, Key, Name, Place, WorkloadId};
+
+/// A pod with a network namespace of its own, as the runtime reports it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sandbox {
+    /// The runtime's ID for it. A pod's recreated sandbox has another.
+    pub id: String,
+    pub key: Key,
+    pub uid: Name,
+    pub labels: Labels,
+    pub namespace_file: PathBuf,
+    pub addresses: Box<[IpAddr]>,
+}
+
+impl Sandbox {
+    pub fn pod(&self) -> WorkloadId {
+        WorkloadId::of(self.key.namespace(), &self.uid)
+    }
+}
+
+#[derive(Default)]
+pub struct Sandboxes {
+    running: HashMap<WorkloadId, Sandbox>,
+    /// Pods whose status may still give the addresses that they have let go of.
+    stopped: BTreeSet<WorkloadId>,
+    is_runtime_lost: bool,
+    /// The pods that the API server has on this node.
+    keys: HashMap<WorkloadId, Key>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct LocalPod {
+    pub key: Key,
+    pub uid: Name,
+    pub labels: Labels,
+    pub binding: Binding,
+}
+
+impl LocalPod {
+    pub fn as_consumer(&self) -> Consumer<'_> {
+        Consumer {
+            namespace: self.key.namespace(),
+            labels: &self.labels,
+            addresses: &self.binding.addresses,
+        }
+    }
+}
+
+fn runtime_id(pod: &Pod) -> WorkloadId {
+    WorkloadId::of(pod.key.namespace(), &pod.runtime_uid)
+}
+
+impl PodSource {
+    pub fn run_sandbox(&mut self, sandbox: Sandbox, cx: &mut Context) {
+        let pod = sandbox.pod();
+        self.sandboxes.stopped.remove(&pod);
+        self.sandboxes.running.insert(pod, sandbox);
+        self.requeue_if_changed(pod, cx);
+    }
+
+    pub fn stop_sandbox(&mut self, pod: WorkloadId, id: &str, cx: &mut Context) {
+        let sandboxes = &mut self.sandboxes;
+        if sandboxes.running.get(&pod).is_some_and(|it| it.id == id) {
+            sandboxes.running.remove(&pod);
+            sandboxes.stopped.extend(sandboxes.keys.contains_key(&pod).then_some(pod));
+            self.requeue_if_changed(pod, cx);
+        }
+    }
+
+    /// All that the runtime has, or with `None` that it cannot be asked.
+    pub fn set_sandboxes(&mut self, all: Option<Vec<Sandbox>>, cx: &mut Context) {
+        let before = self.local_pods();
+        let sandboxes = &mut self.sandboxes;
+        sandboxes.stopped.clear();
+        sandboxes.is_runtime_lost = all.is_none();
+        if let Some(all) = all {
+            sandboxes.running = all.into_iter().map(|it| (it.pod(), it)).collect();
+        }
+        for pod in before.into_iter().chain(self.local_pods()) {
+            self.forget_superseded_sandbox(pod);
+            self.requeue_if_changed(pod, cx);
+        }
+    }
+
+    /// Whether a new sandbox has all that holding it up could get it.
+    pub fn is_pod_ready(&self, pod: WorkloadId, cx: &Context) -> bool {
+        let knows_namespace =
+            |held: &super::HeldPod| self.store.namespace(held.pod.key.namespace()).is_some();
+        self.held.get(&pod).is_some_and(knows_namespace)
+            && !cx.queue.contains(&pod_subject(pod))
+            && !cx.ledger.dataplane.is_hooking(pod)
+    }
+
+    pub(super) fn index_pods(&mut self) {
+        let here = self.store.pods().filter(|pod| pod.node == self.node);
+        self.sandboxes.keys = here.map(|pod| (runtime_id(pod), pod.key.clone())).collect();
+    }
+
+    /// Those that the runtime vouches for come first, so that no other takes their veths.
+    pub(super) fn local_pods(&self) -> Vec<WorkloadId> {
+        let Sandboxes { running, keys, .. } = &self.sandboxes;
+        running.keys().chain(keys.keys().filter(|id| !running.contains_key(id))).copied().collect()
+    }
+
+    pub(super) fn local_pod(&self, id: WorkloadId) -> Option<LocalPod> {
+        let stored = self.stored_pod(id);
+        let (key, uid, labels, place, addresses) = match (self.sandboxes.running.get(&id), stored) {
+            (Some(it), _) => {
+                let labels = stored.map_or(&it.labels, |pod| &pod.labels);
+                (&it.key, &it.uid, labels, Place::Sandbox(it.namespace_file.clone()), &it.addresses)
+            }
+            (None, Some(it))
+                if it.exempt.is_none()
+                    && !it.addresses.is_empty()
+                    && !self.sandboxes.stopped.contains(&id) =>
+            {
+                (&it.key, &it.runtime_uid, &it.labels, Place::Unreported, &it.addresses)
+            }
+            _ => return None,
+        };
+        let alias =
+            stored.map(|pod| WorkloadId::of(key.namespace(), &pod.uid)).filter(|&it| it != id);
+        let binding =
+            Binding { place, addresses: addresses.clone(), sid: None, checks_source: true, alias };
+        Some(LocalPod { key: key.clone(), uid: uid.clone(), labels: labels.clone(), binding })
+    }
+
+    pub(super) fn follow_pod(&mut self, key: &Key, old: Option<&Pod>, cx: &mut Context) {
+        let is_here = |pod: &&Pod| pod.node == self.node;
+        let (old, new) = (old.filter(is_here), self.store.pod(key).filter(is_here).map(runtime_id));
+        let sandboxes = &mut self.sandboxes;
+        if let Some((id, old)) =
+            old.map(|old| (runtime_id(old), old)).filter(|(id, _)| Some(*id) != new)
+        {
+            sandboxes.keys.remove(&id);
+            sandboxes.stopped.remove(&id);
+            match sandboxes.running.get_mut(&id) {
+                // A label that was taken off must not come back with the pod's deletion.
+                Some(sandbox) if !sandboxes.is_runtime_lost => sandbox.labels = old.labels.clone(),
+                _ => drop(sandboxes.running.remove(&id)),
+            }
+        }
+        sandboxes.keys.extend(new.map(|id| (id, key.clone())));
+        for id in old.map(runtime_id).into_iter().chain(new).collect::<BTreeSet<_>>() {
+            self.forget_superseded_sandbox(id);
+            self.requeue_if_changed(id, cx);
+        }
+    }
+
+    /// With the runtime out of reach, a pod's status is the only news of a recreated sandbox.
+    fn forget_superseded_sandbox(&mut self, id: WorkloadId) {
+        if self.sandboxes.is_runtime_lost
+            && self.stored_pod(id).is_some_and(|it| !it.addresses.is_empty())
+        {
+            self.sandboxes.running.remove(&id);
+        }
+    }
+
+    fn stored_pod(&self, id: WorkloadId) -> Option<&Pod> {
+        self.store.pod(self.sandboxes.keys.get(&id)?)
+    }
+
+    fn requeue_if_changed(&mut self, id: WorkloadId, cx: &mut Context) {
+        if cx.has_started && self.local_pod(id).as_ref() != self.held.get(&id).map(|held| &held.pod)
+        {
+            requeue_pod(id, Cause::Pod, cx);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! What this node says of its pods' routes, in its Lease and at `/routes`.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+
+use super::PodSource;
+use super::plan::Writer;
+use crate::engine::Context;
+use crate::model::{Key, RouteId, Trouble};
+
+impl PodSource {
+    /// Stands for the version of every route that has been applied.
+    pub fn routes_stamp(&self) -> u64 {
+        self.judged.values().fold(0, |stamp, route| stamp ^ route.stamp)
+    }
+
+    pub fn write_document(&self, cx: &Context) -> Writer<'_> {
+        let mut writer = Writer::new(&self.store, cx.now);
+        for (&consumer, held) in self.held.iter().sorted_by_key(|(_, held)| &held.pod.key) {
+            let installation =
+                |target| Some(cx.installation(&RouteId { consumer, target, inbound: None }));
+            writer.add(&held.pod.key, &self.node, &held.pod.as_consumer(), installation);
+        }
+        writer
+    }
+
+    pub(super) fn find_troubles(&self, cx: &Context) -> Vec<(&Key, Trouble)> {
+        let granted = self.held.values().flat_map(|held| &held.granted);
+        let mut troubles = cx.troubles(granted.map(|(id, route, _)| (route, id)));
+        for (route, count) in self.unreachable_producers() {
+            let why = "a ready entry of its Service names no pod of this node that has a veth";
+            troubles.entry(route).or_insert_with(|| Trouble::new(route, count, why));
+        }
+        troubles.into_iter().collect()
+    }
+
+    /// By route. Only a producer's own node can tell.
+    fn unreachable_producers(&self) -> impl Iterator<Item = (&Key, usize)> {
+        let bound = self.held.iter().filter(|(_, held)| held.unbound.is_none());
+        let bound: HashSet<_> =
+            bound.flat_map(|(&id, held)| [id].into_iter().chain(held.pod.binding.alias)).collect();
+        let namespaces: HashSet<_> =
+            self.held.values().map(|held| held.pod.key.namespace()).collect();
+        self.store.routes().filter_map(move |route| {
+            let services = match route.is_per_namespace() {
+                true => namespaces.iter().map(|name| route.service_for(name)).collect(),
+                false => vec![route.service.clone()],
+            };
+            let ready = services.iter().flat_map(|key| self.store.ready_on(key, self.node_id));
+            let count = ready.filter(|id| !bound.contains(id)).unique().count();
+            (count > 0).then_some((&route.key, count))
+        })
+    }
+}

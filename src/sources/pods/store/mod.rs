@@ -1,0 +1,194 @@
+//! The objects that pod routes are planned from, and what each change to them affects.
+
+mod objects;
+mod route;
+mod slice;
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+pub use objects::{NamedPort, Pod, Service, Update};
+pub use route::{PortRule, ServiceRoute};
+pub use slice::{Entry, ProducerState, Slice};
+
+use crate::k8s::selector::{Labels, SelectorIndex};
+use crate::model::index::{Edit, Index};
+use crate::model::{Key, Name, Node, NodeId};
+
+#[derive(Default)]
+pub struct Store {
+    routes: HashMap<Key, Box<ServiceRoute>>,
+    /// By their namespace selector, or by their pod selector if only that requires a label.
+    by_namespace_labels: SelectorIndex<Key>,
+    by_pod_labels: SelectorIndex<Key>,
+    by_service: Index<Key, Key>,
+    /// Past ones too, so that a clock which steps back crosses them again.
+    deadlines: BTreeSet<(Timestamp, Key)>,
+    namespaces: HashMap<Name, Labels>,
+    services: HashMap<Key, Service>,
+    slices: HashMap<Key, Slice>,
+    slices_of: Index<Key, Key>,
+    nodes: HashMap<NodeId, Arc<Node>>,
+    pods: HashMap<Key, Box<Pod>>,
+}
+
+/// A pod, as far as routes select it.
+#[derive(Clone, Copy)]
+pub struct Consumer<'a> {
+    pub namespace: &'a str,
+    pub labels: &'a Labels,
+    /// They matter only for their families. Empty if they are not known yet.
+    pub addresses: &'a [IpAddr],
+}
+
+/// What an update changed, of all that plans read.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Route(Key),
+    /// With the labels that it had.
+    Namespace(Name, Option<Labels>),
+    /// Its ports, or whether it exists.
+    Service(Key),
+    /// The producers of a Service.
+    Producers(Key),
+    /// With the addresses that it had.
+    Node(NodeId, Option<Arc<Node>>),
+    /// With what it was.
+    Pod(Key, Option<Box<Pod>>),
+}
+
+impl Store {
+    pub fn apply(&mut self, update: Update) -> Vec<Effect> {
+        let effect = match update {
+            Update::Route(key, new) => self.set_route(key, new),
+            Update::Slice(key, new) => return self.set_slice(key, new),
+            Update::Namespace(key, new) => {
+                let name = Name::from(key.name());
+                change(&mut self.namespaces, &name, new).map(|old| Effect::Namespace(name, old))
+            }
+            Update::Service(key, new) => {
+                change(&mut self.services, &key, new).map(|_| Effect::Service(key))
+            }
+            Update::Node(key, new) => {
+                let id = NodeId::of(key.name());
+                change(&mut self.nodes, &id, new).map(|old| Effect::Node(id, old))
+            }
+            Update::Pod(key, new) => {
+                change(&mut self.pods, &key, new).map(|old| Effect::Pod(key, old))
+            }
+        };
+        effect.into_iter().collect()
+    }
+
+    fn set_route(&mut self, key: Key, new: Option<Box<ServiceRoute>>) -> Option<Effect> {
+        let old = change(&mut self.routes, &key, new.clone())?;
+        for (edit, route) in [(Edit::Remove, old), (Edit::Add, new)] {
+            let Some(route) = route else { continue };
+            self.by_service.edit(edit, &route.service, &key);
+            if let Some(end) = route.valid_until {
+                edit.apply(&mut self.deadlines, &(end, key.clone()));
+            }
+            match &route.selectors {
+                Ok(it) if it.namespaces.required_labels().next().is_some() => {
+                    self.by_namespace_labels.edit(edit, &it.namespaces, &key);
+                }
+                Ok(it) => self.by_pod_labels.edit(edit, &it.pods, &key),
+                Err(_) => {}
+            }
+        }
+        Some(Effect::Route(key))
+    }
+
+    fn set_slice(&mut self, key: Key, new: Option<Slice>) -> Vec<Effect> {
+        let joins = new.as_ref().map(|slice| slice.service.clone());
+        let Some(old) = change(&mut self.slices, &key, new) else { return Vec::new() };
+        let leaves =
+            old.map(|slice| slice.service).filter(|service| Some(service) != joins.as_ref());
+        leaves.iter().for_each(|service| self.slices_of.edit(Edit::Remove, service, &key));
+        joins.iter().for_each(|service| self.slices_of.edit(Edit::Add, service, &key));
+        leaves.into_iter().chain(joins).map(Effect::Producers).collect()
+    }
+
+    pub fn route(&self, key: &Key) -> Option<&ServiceRoute> {
+        self.routes.get(key).map(Box::as_ref)
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = &ServiceRoute> {
+        self.routes.values().map(Box::as_ref)
+    }
+
+    /// The routes that name this Service with its namespace.
+    pub fn routes_to<'a>(&'a self, service: &Key) -> impl Iterator<Item = &'a Key> + use<'a> {
+        self.by_service.get(service)
+    }
+
+    /// In order of name. A pod whose namespace is not known has none.
+    pub fn routes_selecting(&self, consumer: &Consumer<'_>) -> Vec<&ServiceRoute> {
+        self.routes_matching(self.namespace(consumer.namespace), consumer.labels)
+    }
+
+    pub fn routes_matching(&self, namespace: Option<&Labels>, pod: &Labels) -> Vec<&ServiceRoute> {
+        let Some(namespace) = namespace else { return Vec::new() };
+        let candidates = self
+            .by_namespace_labels
+            .candidates(namespace)
+            .chain(self.by_pod_labels.candidates(pod));
+        let routes = candidates.filter_map(|key| self.route(key));
+        let mut routes: Vec<_> = routes.filter(|route| route.matches(namespace, pod)).collect();
+        routes.sort_by_key(|route| &route.key);
+        routes
+    }
+
+    pub fn selects(&self, route: &ServiceRoute, consumer: &Consumer<'_>) -> bool {
+        self.namespace(consumer.namespace).is_some_and(|it| route.matches(it, consumer.labels))
+    }
+
+    /// The deadlines later than `time`, soonest first, each with its route.
+    pub fn deadlines_after(&self, time: Timestamp) -> impl Iterator<Item = &(Timestamp, Key)> {
+        self.deadlines.range((time, Key::new("", ""))..).filter(move |(at, _)| *at > time)
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<&Labels> {
+        self.namespaces.get(name)
+    }
+
+    pub fn service(&self, key: &Key) -> Option<&Service> {
+        self.services.get(key)
+    }
+
+    pub fn slices<'a>(&'a self, service: &Key) -> impl Iterator<Item = &'a Slice> + use<'a> {
+        self.slices_of.get(service).filter_map(|key| self.slices.get(key))
+    }
+
+    pub fn all_slices(&self) -> impl Iterator<Item = &Slice> {
+        self.slices.values()
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn pod(&self, key: &Key) -> Option<&Pod> {
+        self.pods.get(key).map(Box::as_ref)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values().map(Box::as_ref)
+    }
+}
+
+/// Returns what was there, unless that is the same.
+fn change<K: Hash + Eq + Clone, V: PartialEq>(
+    map: &mut HashMap<K, V>,
+    key: &K,
+    new: Option<V>,
+) -> Option<Option<V>> {
+    (map.get(key) != new.as_ref()).then(|| match new {
+        Some(new) => map.insert(key.clone(), new),
+        None => map.remove(key),
+    })
+}

@@ -1,0 +1,158 @@
+//! The Kubernetes kinds, trimmed to what pod routes read, and one change to them.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::ServiceRoute;
+use super::slice::Slice;
+use crate::api::{NodeStatus, Object, PodKind, PodSpec, PodStatus, ServicePort, parse};
+use crate::k8s::selector::Labels;
+use crate::model::{Key, Name, Node, Protocol};
+
+/// The object under a key is now this, or is absent.
+#[derive(Clone, Debug)]
+pub enum Update {
+    Route(Key, Option<Box<ServiceRoute>>),
+    Namespace(Key, Option<Labels>),
+    Service(Key, Option<Service>),
+    Slice(Key, Option<Slice>),
+    Node(Key, Option<Arc<Node>>),
+    Pod(Key, Option<Box<Pod>>),
+}
+
+impl Update {
+    /// The error names the field at fault.
+    pub fn decode(kind: PodKind, key: &Key, json: &str) -> Result<Self, String> {
+        let at = key.clone();
+        Ok(match kind {
+            PodKind::Route => Self::Route(at, ServiceRoute::trim(key, parse(json)?).map(Box::new)),
+            PodKind::Namespace => Self::Namespace(at, Some(namespace(key, parse(json)?))),
+            PodKind::Service => Self::Service(at, Some(Service::trim(parse(json)?))),
+            PodKind::Slice => Self::Slice(at, Slice::trim(key, parse(json)?)),
+            PodKind::Node => Self::Node(at, Some(node(key, parse(json)?).into())),
+            PodKind::Pod => Self::Pod(at, Some(Pod::trim(key, json)?.into())),
+        })
+    }
+
+    pub fn removal(kind: PodKind, key: Key) -> Self {
+        match kind {
+            PodKind::Route => Self::Route(key, None),
+            PodKind::Namespace => Self::Namespace(key, None),
+            PodKind::Service => Self::Service(key, None),
+            PodKind::Slice => Self::Slice(key, None),
+            PodKind::Node => Self::Node(key, None),
+            PodKind::Pod => Self::Pod(key, None),
+        }
+    }
+}
+
+/// The API server adds the name as a label, and a file may lack it.
+fn namespace(key: &Key, Object { mut metadata, .. }: Object) -> Labels {
+    metadata.labels.insert("kubernetes.io/metadata.name".into(), key.name().into());
+    metadata.labels.into()
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Service {
+    /// Those of TCP and UDP.
+    pub ports: Box<[NamedPort]>,
+}
+
+/// A port of a Service, or the port that a slice's pods have for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedPort {
+    pub name: Name,
+    pub protocol: Protocol,
+    pub number: u16,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct Ports {
+    ports: Option<Vec<ServicePort>>,
+}
+
+pub(super) fn named_ports(ports: Option<Vec<ServicePort>>) -> Box<[NamedPort]> {
+    let read = |port: ServicePort| {
+        let protocol = match port.protocol.as_deref() {
+            None | Some("TCP") => Protocol::Tcp,
+            Some("UDP") => Protocol::Udp,
+            Some(_) => return None,
+        };
+        let number = port.port.filter(|&number| number != 0)?;
+        Some(NamedPort { name: port.name.unwrap_or_default(), protocol, number })
+    };
+    ports.into_iter().flatten().filter_map(read).collect()
+}
+
+impl Service {
+    fn trim(object: Object<Option<Ports>>) -> Self {
+        Self { ports: named_ports(object.spec.unwrap_or_default().ports) }
+    }
+}
+
+fn node(key: &Key, node: Object<Option<IgnoredAny>, NodeStatus>) -> Node {
+    let addresses = node.status.unwrap_or_default().addresses(&["InternalIP"]).collect();
+    Node { name: key.name().into(), addresses }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub key: Key,
+    pub uid: Name,
+    /// The UID that the runtime knows it by, which for a static pod's mirror is another.
+    pub runtime_uid: Name,
+    pub labels: Labels,
+    pub node: Name,
+    pub addresses: Box<[IpAddr]>,
+    pub exempt: Option<Exempt>,
+}
+
+/// Why a pod is no consumer.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Exempt {
+    #[error("it is on the host's network")]
+    HostNetwork,
+    #[error("it has finished")]
+    Finished,
+}
+
+#[derive(Deserialize)]
+struct Annotated {
+    metadata: Annotations,
+}
+
+#[derive(Deserialize)]
+struct Annotations {
+    annotations: Option<Mirror>,
+}
+
+#[derive(Deserialize)]
+struct Mirror {
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    of: Option<Name>,
+}
+
+impl Pod {
+    fn trim(key: &Key, json: &str) -> Result<Self, String> {
+        let Object { metadata, spec, status } = parse::<Object<Option<PodSpec>, PodStatus>>(json)?;
+        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let mirrored = parse::<Annotated>(json)?.metadata.annotations.and_then(|it| it.of);
+        let uid = metadata.uid_or(key);
+        Ok(Self {
+            key: key.clone(),
+            runtime_uid: mirrored.unwrap_or_else(|| uid.clone()),
+            uid,
+            labels: metadata.labels.into(),
+            node: spec.node_name.unwrap_or_default(),
+            addresses: status.addresses().collect(),
+            exempt: match (spec.host_network, status.has_finished()) {
+                (true, _) => Some(Exempt::HostNetwork),
+                (_, true) => Some(Exempt::Finished),
+                _ => None,
+            },
+        })
+    }
+}
