@@ -109,7 +109,7 @@ impl From<CheckedSelector> for LabelSelector {
         let requirement = |Expression { key, operator, values }| LabelSelectorRequirement {
             key,
             operator: operator.to_string(),
-            values: values.map(|values| values.into_iter().map(|it| it.0).collect()),
+            values: values.map(|values| values.into_iter().map(|value| value.0).collect()),
         };
         let labels = selector.match_labels.into_iter().flatten();
         Self {

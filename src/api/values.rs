@@ -77,7 +77,7 @@ impl TryFrom<String> for Time {
 
     fn try_from(text: String) -> Result<Self, String> {
         // jiff also takes the shorter forms of ISO 8601, which the API server refuses.
-        let is_full = text.get(10..11).is_some_and(|it| it.eq_ignore_ascii_case("T"))
+        let is_full = text.get(10..11).is_some_and(|separator| separator.eq_ignore_ascii_case("T"))
             && text.get(16..17) == Some(":");
         // People write 9999-12-31 for "never", and jiff's range ends a day earlier.
         let is_never = || text.replacen("9999-12-3", "9998-12-3", 1).parse::<Timestamp>().is_ok();

@@ -54,10 +54,10 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
 }
 
 fn has_rolled_out(set: &DaemonSet) -> bool {
-    set.status.as_ref().is_some_and(|it| {
-        let counts = [it.number_ready, it.updated_number_scheduled.unwrap_or_default()];
-        it.observed_generation >= set.metadata.generation
-            && counts == [it.desired_number_scheduled; 2]
+    set.status.as_ref().is_some_and(|status| {
+        let counts = [status.number_ready, status.updated_number_scheduled.unwrap_or_default()];
+        status.observed_generation >= set.metadata.generation
+            && counts == [status.desired_number_scheduled; 2]
     })
 }
 

@@ -32,8 +32,11 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
         args.input.load_files(args.namespace.as_deref().unwrap_or(client.default_namespace()))?;
     manifests.skipped().check(&client).await?;
     let granting = [(Kind::ROUTE, Workloads::Pods), (Kind::POLICY, Workloads::Attachments)];
-    let wanted: Vec<_> =
-        granting.into_iter().filter(|(kind, _)| manifests.has(*kind)).map(|(_, it)| it).collect();
+    let wanted: Vec<_> = granting
+        .into_iter()
+        .filter(|(kind, _)| manifests.has(*kind))
+        .map(|(_, workloads)| workloads)
+        .collect();
     let (live, now) = (args.input.load_cluster(&client, &wanted).await?, args.input.now());
     let (before, after) = (live.plan(now), live.after_applying(&manifests)?.plan(now));
     let tables = chain!(compare_pods(&before, &after), compare(&before, &after)).collect_vec();
@@ -57,16 +60,23 @@ fn compare_pods(before: &Plan, after: &Plan) -> [Table; 3] {
                 [&new.route, &was, &new.reason, &new.message],
             );
         }
-        let place = |it: &PodRoute| (it.consumer.clone(), it.target());
-        let cells = |it: &PodRoute| (pod_route_cells(&new.route, it).into(), it.valid_until);
+        let place = |route: &PodRoute| (route.consumer.clone(), route.target());
+        let cells =
+            |route: &PodRoute| (pod_route_cells(&new.route, route).into(), route.valid_until);
         compare_routes(old.map_or(&[], |old| &old.routes), &new.routes, place, cells, &mut routes);
-        let known: HashSet<_> =
-            old.iter().flat_map(|old| &old.unserved).map(|it| (&it.consumer, &it.dials)).collect();
-        let refused = new.unserved.iter().filter(|it| !known.contains(&(&it.consumer, &it.dials)));
-        warnings.extend(refused.map(|it| {
+        let known: HashSet<_> = old
+            .iter()
+            .flat_map(|old| &old.unserved)
+            .map(|unserved| (&unserved.consumer, &unserved.dials))
+            .collect();
+        let refused = new
+            .unserved
+            .iter()
+            .filter(|unserved| !known.contains(&(&unserved.consumer, &unserved.dials)));
+        warnings.extend(refused.map(|unserved| {
             format!(
                 "warning: {} would refuse {} at {}: {}",
-                new.route, it.consumer, it.dials, it.message
+                new.route, unserved.consumer, unserved.dials, unserved.message
             )
         }));
     }
@@ -92,8 +102,8 @@ fn compare(before: &Plan, after: &Plan) -> [Table; 3] {
             verdicts
                 .row(if new.accepted { GOOD } else { BAD }, [key, &was, &new.reason, &new.message]);
         }
-        let place = |it: &PlannedRoute| (it.consumer.clone(), it.kind);
-        let cells = |it: &PlannedRoute| (route_cells(key, it).into(), it.valid_until);
+        let place = |route: &PlannedRoute| (route.consumer.clone(), route.kind);
+        let cells = |route: &PlannedRoute| (route_cells(key, route).into(), route.valid_until);
         compare_routes(old.map_or(&[], |old| &old.routes), &new.routes, place, cells, &mut routes);
         warn(old, new, &mut warnings);
     }
@@ -144,7 +154,7 @@ fn warn(old: Option<&PolicyPlan>, new: &PolicyPlan, warnings: &mut Vec<String>) 
         ));
     }
     let known: HashSet<_> =
-        old.iter().flat_map(|old| &old.unserved).map(|it| &it.consumer).collect();
+        old.iter().flat_map(|old| &old.unserved).map(|unserved| &unserved.consumer).collect();
     for unserved in new.unserved.iter().filter(|unserved| !known.contains(&unserved.consumer)) {
         warnings.push(format!(
             "warning: {key} would leave {} unserved: {}",

@@ -91,8 +91,8 @@ fn reached_by(planner: &Planner<'_>, producer: &Attachment) -> Table {
     let policies = endpoints.flat_map(|endpoint| store.policies().of_endpoint(endpoint)).sorted();
     for policy in policies.filter_map(|key| store.policies().get(key)) {
         let paths = planner.outcome(policy).routes.into_iter().map(|route| route.path);
-        let leading_here =
-            paths.filter(|path| path.producers.iter().any(|it| it.peer.key == producer.key));
+        let leading_here = paths
+            .filter(|path| path.producers.iter().any(|chosen| chosen.peer.key == producer.key));
         let consumers =
             leading_here.map(|path| path.consumer.key.to_string()).dedup().collect_vec();
         if !consumers.is_empty() {

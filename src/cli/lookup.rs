@@ -103,23 +103,28 @@ fn table(keys: &[String], answers: &[Answer]) -> Table {
         match answer {
             Answer::NotFound => table.row(DOUBTFUL, [key, &"NotFound"]),
             Answer::Unknown => table.row(BAD, [key, &"Unknown"]),
-            Answer::Found(it) => {
-                let object =
-                    crate::model::Key::new(it.namespace.as_deref().unwrap_or_default(), &it.name);
-                let workload = or_dash(
-                    it.workload.as_ref().map(|owner| format!("{}/{}", owner.kind, owner.name)),
+            Answer::Found(identity) => {
+                let object = crate::model::Key::new(
+                    identity.namespace.as_deref().unwrap_or_default(),
+                    &identity.name,
                 );
-                let service = or_dash(it.service.as_ref().map(ToString::to_string));
+                let workload = or_dash(
+                    identity
+                        .workload
+                        .as_ref()
+                        .map(|owner| format!("{}/{}", owner.kind, owner.name)),
+                );
+                let service = or_dash(identity.service.as_ref().map(ToString::to_string));
                 table.row(
                     PLAIN,
                     [
                         key,
                         &"Found",
-                        &it.kind,
+                        &identity.kind,
                         &object,
                         &workload,
                         &service,
-                        &or_dash(it.display_name.clone()),
+                        &or_dash(identity.display_name.clone()),
                     ],
                 );
             }

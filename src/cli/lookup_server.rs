@@ -80,14 +80,14 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
 /// With zero, every use would be a read.
 fn period(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?)
-        .filter(|it| !it.is_zero())
+        .filter(|period| !period.is_zero())
         .ok_or("expected a duration above zero, such as 3m")
 }
 
 fn count<N: TryFrom<u32>>(text: &str) -> Result<N, &'static str> {
     let count = text.parse().ok().filter(|&count: &u32| count > 0);
     count
-        .and_then(|it| it.try_into().ok())
+        .and_then(|count| count.try_into().ok())
         .ok_or("expected a whole number above zero, such as 10000")
 }
 

@@ -74,8 +74,8 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
 
 async fn check_route(agent: &Destination, name: &str) -> anyhow::Result<()> {
     let plan: Plan = serde_json::from_slice(&admin::read(agent.get("/routes").await?).await?)?;
-    let exists = plan.policies.iter().any(|it| it.policy.to_string() == name)
-        || plan.cluster_service_routes.iter().any(|it| it.route == name);
+    let exists = plan.policies.iter().any(|policy| policy.policy.to_string() == name)
+        || plan.cluster_service_routes.iter().any(|route| route.route == name);
     ensure!(
         exists,
         "the agent knows no route {name}; `kubectl get csvcroute` and `kubectl get svcroute -A` list them"
@@ -95,7 +95,7 @@ fn describe(line: &Line) -> String {
         text.as_ref().map(|text| format!("{before}{}{after}", as_text(text))).unwrap_or_default()
     };
     let style = if reason.is_some() { BAD } else { GOOD };
-    let protocol = around("/", &protocol.map(|it| it.to_string()), "");
+    let protocol = around("/", &protocol.map(|protocol| protocol.to_string()), "");
     let is_stray_reply = reason.as_deref() == Some("no_flow") && consumer.is_none();
     let (sender, receiver) =
         if is_stray_reply { (producer, consumer) } else { (consumer, producer) };

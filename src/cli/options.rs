@@ -129,7 +129,7 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = humantime::parse_duration(text).ok().filter(|it| *it <= YEAR);
+    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= YEAR);
     duration.ok_or("expected a duration of at most a year, such as 30s, 5m or 1h30m")
 }
 

@@ -108,9 +108,16 @@ pub fn print_tables(tables: &[Table], otherwise: &str) -> anyhow::Result<()> {
 pub const ROUTE_COLUMNS: [&str; 7] =
     ["POLICY", "NODE", "KIND", "CONSUMER", "DIALS", "SERVICE", "PRODUCERS"];
 
-pub fn route_cells(policy: &Key, it: &PlannedRoute) -> [String; ROUTE_COLUMNS.len()] {
-    let cells: [&dyn Display; _] =
-        [policy, &it.node, &it.kind, &it.consumer, &dials(it), &it.service, &producers(it)];
+pub fn route_cells(policy: &Key, route: &PlannedRoute) -> [String; ROUTE_COLUMNS.len()] {
+    let cells: [&dyn Display; _] = [
+        policy,
+        &route.node,
+        &route.kind,
+        &route.consumer,
+        &dials(route),
+        &route.service,
+        &producers(route),
+    ];
     cells.map(ToString::to_string)
 }
 
@@ -120,14 +127,14 @@ pub fn dials(route: &PlannedRoute) -> String {
 
 pub const POD_ROUTE_COLUMNS: [&str; 6] = ["ROUTE", "NODE", "POD", "DIALS", "SERVICE", "PRODUCERS"];
 
-pub fn pod_route_cells(route: &str, it: &PodRoute) -> [String; POD_ROUTE_COLUMNS.len()] {
+pub fn pod_route_cells(route: &str, pod_route: &PodRoute) -> [String; POD_ROUTE_COLUMNS.len()] {
     let cells: [&dyn Display; _] = [
         &route,
-        &it.node,
-        &it.consumer,
-        &it.target(),
-        &it.service,
-        &spread(it.producers, it.local_producers),
+        &pod_route.node,
+        &pod_route.consumer,
+        &pod_route.target(),
+        &pod_route.service,
+        &spread(pod_route.producers, pod_route.local_producers),
     ];
     cells.map(ToString::to_string)
 }
@@ -141,8 +148,8 @@ pub fn spread(producers: usize, local: usize) -> String {
 }
 
 pub fn producers(route: &PlannedRoute) -> String {
-    let describe = |it: &crate::sources::attachments::plan::PlannedProducer| {
-        format!("{}{}", it.attachment, if it.draining { " (draining)" } else { "" })
+    let describe = |producer: &crate::sources::attachments::plan::PlannedProducer| {
+        format!("{}{}", producer.attachment, if producer.draining { " (draining)" } else { "" })
     };
     route.producers.iter().map(describe).join(", ")
 }

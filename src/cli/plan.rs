@@ -71,35 +71,37 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
 
 /// A line for each policy or route that is rejected, or that leaves a consumer unserved.
 pub fn faults(plan: &Plan) -> Vec<String> {
-    let policies = plan.policies.iter().filter_map(|it| match it.unserved.first() {
-        _ if !it.accepted => {
-            Some(format!("policy {} is rejected: {}: {}", it.policy, it.reason, it.message))
-        }
+    let policies = plan.policies.iter().filter_map(|policy| match policy.unserved.first() {
+        _ if !policy.accepted => Some(format!(
+            "policy {} is rejected: {}: {}",
+            policy.policy, policy.reason, policy.message
+        )),
         first => first.map(|first| {
             format!(
                 "policy {} leaves {} unserved, such as {}: {}",
-                it.policy,
-                it.unserved.len(),
+                policy.policy,
+                policy.unserved.len(),
                 first.consumer,
                 first.reason
             )
         }),
     });
-    let routes = plan.cluster_service_routes.iter().filter_map(|it| {
+    let routes = plan.cluster_service_routes.iter().filter_map(|route| {
         // Where a pod will run decides what it gets.
-        let mut refused = it
+        let mut refused = route
             .unserved
             .iter()
-            .filter(|it| !it.node.is_empty())
+            .filter(|unserved| !unserved.node.is_empty())
             .dedup_by(|a, b| a.consumer == b.consumer);
         match refused.next() {
-            _ if !it.accepted => {
-                Some(format!("route {} is rejected: {}: {}", it.route, it.reason, it.message))
-            }
+            _ if !route.accepted => Some(format!(
+                "route {} is rejected: {}: {}",
+                route.route, route.reason, route.message
+            )),
             first => first.map(|first| {
                 format!(
                     "route {} leaves {} unserved, such as {}: {}",
-                    it.route,
+                    route.route,
                     refused.count() + 1,
                     first.consumer,
                     first.message
@@ -113,29 +115,32 @@ pub fn faults(plan: &Plan) -> Vec<String> {
 /// `is_wanted` is given each pod and its node.
 pub fn keep_pods(plan: &mut Plan, is_wanted: impl Fn(&Key, &str) -> bool) {
     for route in &mut plan.cluster_service_routes {
-        route.routes.retain(|it| is_wanted(&it.consumer, &it.node));
-        route.unserved.retain(|it| is_wanted(&it.consumer, &it.node));
+        route.routes.retain(|pod_route| is_wanted(&pod_route.consumer, &pod_route.node));
+        route.unserved.retain(|unserved| is_wanted(&unserved.consumer, &unserved.node));
     }
 }
 
 fn cut_to_service(plan: &mut Plan, stores: &Stores, text: &str, home: &str) -> anyhow::Result<()> {
-    let endpoint = |policy: &Key| stores.attachments.policies().get(policy).map(|it| &it.endpoint);
+    let endpoint =
+        |policy: &Key| stores.attachments.policies().get(policy).map(|policy| &policy.endpoint);
     if let Ok(address) = ip_address(text) {
-        plan.policies.retain(|it| {
-            endpoint(&it.policy)
+        plan.policies.retain(|policy| {
+            endpoint(&policy.policy)
                 .and_then(|key| stores.attachments.endpoint(key))
-                .is_some_and(|it| it.address == address)
+                .is_some_and(|endpoint| endpoint.address == address)
         });
         plan.cluster_service_routes.clear();
         return Ok(());
     }
     let service = qualify(text, home)?;
-    plan.policies.retain(|it| endpoint(&it.policy) == Some(&service));
-    plan.cluster_service_routes.retain_mut(|it| {
-        let Some(route) = stores.pods.route(&Key::new("", &it.route)) else { return false };
-        it.routes.retain(|it| it.service == service);
-        it.unserved.retain(|it| route.service_for(it.consumer.namespace()) == service);
-        it.producers.retain(|it| it.service == service);
+    plan.policies.retain(|policy| endpoint(&policy.policy) == Some(&service));
+    plan.cluster_service_routes.retain_mut(|planned| {
+        let Some(route) = stores.pods.route(&Key::new("", &planned.route)) else { return false };
+        planned.routes.retain(|pod_route| pod_route.service == service);
+        planned
+            .unserved
+            .retain(|unserved| route.service_for(unserved.consumer.namespace()) == service);
+        planned.producers.retain(|producer| producer.service == service);
         route.service_for(service.namespace()) == service
     });
     Ok(())
@@ -150,7 +155,7 @@ fn cut_to_node(plan: &mut Plan, stores: &Stores, node: &str) {
                 .attachments
                 .attachments()
                 .get(&unserved.consumer)
-                .is_some_and(|it| it.node == node)
+                .is_some_and(|attachment| attachment.node == node)
         });
     }
 }
@@ -169,13 +174,16 @@ fn tables(plan: &Plan) -> [Table; 6] {
     }
     let mut route_verdicts = Table::new(&["ROUTE", "REASON", "PODS", "MESSAGE"]);
     let mut pod_routes = Table::new(&POD_ROUTE_COLUMNS);
-    for it in &plan.cluster_service_routes {
-        let pods = it.routes.iter().map(|route| &route.consumer).dedup().count();
-        route_verdicts
-            .row(if it.accepted { GOOD } else { BAD }, [&it.route, &it.reason, &pods, &it.message]);
-        it.routes
+    for planned in &plan.cluster_service_routes {
+        let pods = planned.routes.iter().map(|route| &route.consumer).dedup().count();
+        route_verdicts.row(
+            if planned.accepted { GOOD } else { BAD },
+            [&planned.route, &planned.reason, &pods, &planned.message],
+        );
+        planned
+            .routes
             .iter()
-            .for_each(|route| pod_routes.row_of(PLAIN, pod_route_cells(&it.route, route)));
+            .for_each(|route| pod_routes.row_of(PLAIN, pod_route_cells(&planned.route, route)));
     }
     [route_verdicts, pod_routes, unserved_pods(plan), verdicts, routes, unserved(plan)]
 }
@@ -183,8 +191,17 @@ fn tables(plan: &Plan) -> [Table; 6] {
 pub fn unserved_pods(plan: &Plan) -> Table {
     let mut table = Table::new(&["ROUTE", "UNSERVED POD", "DIALS", "REASON", "MESSAGE"]);
     for route in &plan.cluster_service_routes {
-        for it in &route.unserved {
-            table.row(DOUBTFUL, [&route.route, &it.consumer, &it.dials, &it.reason, &it.message]);
+        for unserved in &route.unserved {
+            table.row(
+                DOUBTFUL,
+                [
+                    &route.route,
+                    &unserved.consumer,
+                    &unserved.dials,
+                    &unserved.reason,
+                    &unserved.message,
+                ],
+            );
         }
     }
     table

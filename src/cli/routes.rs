@@ -35,14 +35,15 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     if let Some(pod) = &agent.pod {
         plan.policies.clear();
         keep_pods(&mut plan, |consumer, _| consumer == pod);
-        plan.cluster_service_routes.retain(|it| !it.routes.is_empty() || !it.unserved.is_empty());
+        plan.cluster_service_routes
+            .retain(|route| !route.routes.is_empty() || !route.unserved.is_empty());
     }
     if let Some(attachment) = &args.attachment {
         plan.cluster_service_routes.clear();
         for policy in &mut plan.policies {
-            policy.routes.retain(|it| {
-                it.consumer == *attachment
-                    || it.producers.iter().any(|it| it.attachment == *attachment)
+            policy.routes.retain(|route| {
+                route.consumer == *attachment
+                    || route.producers.iter().any(|producer| producer.attachment == *attachment)
             });
             policy.unserved.retain(|unserved| unserved.consumer == *attachment);
         }
@@ -63,14 +64,14 @@ fn pod_table(plan: &Plan) -> Table {
         &[&["ROUTE", "POD", "DIALS", "SERVICE", "PRODUCERS"][..], &COUNT_COLUMNS].concat(),
     );
     for plan in &plan.cluster_service_routes {
-        for it in &plan.routes {
-            let (style, counts) = count_cells(it.installation.as_ref());
+        for route in &plan.routes {
+            let (style, counts) = count_cells(route.installation.as_ref());
             let cells = [
                 plan.route.clone(),
-                it.consumer.to_string(),
-                it.target().to_string(),
-                it.service.to_string(),
-                spread(it.producers, it.local_producers),
+                route.consumer.to_string(),
+                route.target().to_string(),
+                route.service.to_string(),
+                spread(route.producers, route.local_producers),
             ];
             table.row_of(style, cells.into_iter().chain(counts));
         }
@@ -83,14 +84,14 @@ fn policy_table(plan: &Plan) -> Table {
         &[&["POLICY", "KIND", "CONSUMER", "DIALS", "PRODUCERS"][..], &COUNT_COLUMNS].concat(),
     );
     for policy in &plan.policies {
-        for it in &policy.routes {
-            let (style, counts) = count_cells(it.installation.as_ref());
+        for route in &policy.routes {
+            let (style, counts) = count_cells(route.installation.as_ref());
             let cells = [
                 policy.policy.to_string(),
-                it.kind.to_string(),
-                it.consumer.to_string(),
-                dials(it),
-                producers(it),
+                route.kind.to_string(),
+                route.consumer.to_string(),
+                dials(route),
+                producers(route),
             ];
             table.row_of(style, cells.into_iter().chain(counts));
         }
@@ -99,9 +100,9 @@ fn policy_table(plan: &Plan) -> Table {
 }
 
 fn count_cells(installation: Option<&Installation>) -> (Style, [String; COUNT_COLUMNS.len()]) {
-    let why = installation.and_then(|it| it.why.as_ref());
+    let why = installation.and_then(|installation| installation.why.as_ref());
     let (style, state) = why.map_or((PLAIN, "yes".into()), |why| (BAD, format!("no: {why}")));
     let Packets { requests, replies, drops } =
-        installation.and_then(|it| it.packets).unwrap_or_default();
+        installation.and_then(|installation| installation.packets).unwrap_or_default();
     (style, [requests.to_string(), replies.to_string(), drops.to_string(), state])
 }

@@ -136,6 +136,6 @@ fn ack_ttl(text: &str) -> Result<Duration, &'static str> {
 
 fn watch_timeout(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?)
-        .filter(|it| (1..=290).contains(&it.as_secs()))
+        .filter(|timeout| (1..=290).contains(&timeout.as_secs()))
         .ok_or("expected a duration from 1s to 290s")
 }

@@ -97,7 +97,9 @@ impl Identity {
     pub(super) fn new(kind: Kind, key: &Key) -> Self {
         Self {
             kind,
-            namespace: Some(key.namespace()).filter(|it| !it.is_empty()).map(String::from),
+            namespace: Some(key.namespace())
+                .filter(|namespace| !namespace.is_empty())
+                .map(String::from),
             name: key.name().into(),
             display_name: None,
             labels: None,

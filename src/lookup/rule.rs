@@ -213,11 +213,11 @@ mod tests {
                 let step;
                 (step, value) = match value {
                     Value::Object(fields) if !fields.is_empty() => {
-                        rng.choice(fields).map(|(key, it)| (key.clone(), it))
+                        rng.choice(fields).map(|(key, field)| (key.clone(), field))
                     }
-                    Value::Array(items) => {
-                        rng.choice(items.iter().enumerate()).map(|(at, it)| (at.to_string(), it))
-                    }
+                    Value::Array(items) => rng
+                        .choice(items.iter().enumerate())
+                        .map(|(at, item)| (at.to_string(), item)),
                     _ => break,
                 }
                 .unwrap();

@@ -24,7 +24,7 @@ pub fn check(schema: &Value, value: &Value, path: &str) -> Result<(), String> {
     if let Some(allowed) = schema["enum"].as_array().filter(|allowed| !allowed.contains(value)) {
         return Err(format!(
             "{path}: {value} is not one of {}",
-            allowed.iter().filter(|it| !it.is_null()).join(", ")
+            allowed.iter().filter(|choice| !choice.is_null()).join(", ")
         ));
     }
     let either = (schema["x-kubernetes-int-or-string"] == true).then_some(if value.is_string() {

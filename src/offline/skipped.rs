@@ -64,7 +64,7 @@ impl Skipped {
                 _ => client.list_api_group_resources(api_version).await,
             };
             match served.map_err(Failure::from) {
-                Ok(list) if list.resources.iter().any(|it| it.kind == *kind) => {}
+                Ok(list) if list.resources.iter().any(|resource| resource.kind == *kind) => {}
                 Ok(_) | Err(Failure::NotServed) => {
                     bail!(
                         "the cluster has no kind {kind:?} in {api_version:?}; is it misspelt, or its CRD missing?"

@@ -58,8 +58,8 @@ pub async fn serve(listener: TcpListener, router: Router) -> Infallible {
         if open.len() >= MAX_CONNECTIONS {
             let idlest = open
                 .iter()
-                .min_by_key(|(_, (_, it)): &(_, &(_, Activity))| *it.lock())
-                .map(|it| *it.0);
+                .min_by_key(|(_, (_, activity)): &(_, &(_, Activity))| *activity.lock())
+                .map(|(id, _)| *id);
             let evicted: Option<(tokio::task::AbortHandle, _)> =
                 idlest.and_then(|id| open.remove(&id));
             evicted.inspect(|(task, _)| task.abort());

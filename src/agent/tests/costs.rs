@@ -97,7 +97,7 @@ impl Shape {
             nodes.iter().zip(1..).map(|(node, id)| router(node, id)).collect(),
             nodes
                 .iter()
-                .flat_map(|it| [vrf(&lab::resolvers_vpc(), it), vrf(&big.vpc, it)])
+                .flat_map(|node| [vrf(&lab::resolvers_vpc(), node), vrf(&big.vpc, node)])
                 .collect(),
             [resolver("shared", NODE)]
                 .into_iter()
@@ -114,7 +114,7 @@ impl Shape {
                 .set("/spec/nodeName", format!("node-{number}"))
         };
         let backends = self.each(Dimension::Entries).map(backend).collect_vec();
-        let entries = backends.iter().map(|it| (it, "ready")).collect_vec();
+        let entries = backends.iter().map(|backend| (backend, "ready")).collect_vec();
         let to_big = |number| {
             route(&format!("big-{number}"), "big/store")
                 .set("/spec/addresses", [format!("198.19.0.{number}")])
@@ -126,12 +126,14 @@ impl Shape {
         };
         vec![
             self.each(Dimension::Pods)
-                .map(|it| pod(&format!("big/web-{it}"), &["10.9.0.2"]))
+                .map(|number| pod(&format!("big/web-{number}"), &["10.9.0.2"]))
                 .collect(),
             self.each(Dimension::Routes).map(to_big).collect(),
             self.each(Dimension::Services).flat_map(unused).collect(),
             self.each(Dimension::Nodes)
-                .map(|it| node(&format!("node-{it}"), &format!("10.7.0.{it}"), "192.0.2.1"))
+                .map(|number| {
+                    node(&format!("node-{number}"), &format!("10.7.0.{number}"), "192.0.2.1")
+                })
                 .collect(),
             slices(&service("big/store"), &entries).into(),
             vec![service("big/store")],
@@ -189,8 +191,10 @@ fn search(budget: Budget, check: impl Fn(Dimension, &Object, bool, [[usize; 2]; 
             [shape.clone(), shape.clone().grown(dimension)].map(|shape| shape.build());
         let mut rigs = [small, large];
         rigs.iter_mut().for_each(|rig| rig.controller.cx.budget = budget);
-        let events =
-            loud.into_iter().map(|it| (it, false)).chain(quiet().into_iter().map(|it| (it, true)));
+        let events = loud
+            .into_iter()
+            .map(|object| (object, false))
+            .chain(quiet().into_iter().map(|object| (object, true)));
         for (object, is_quiet) in events {
             let costs = rigs.each_mut().map(|rig| rig.cost(&object));
             let event = format!("{} {}", object.kind(), object.key());

@@ -57,7 +57,7 @@ impl Rig {
     /// Each kernel route that carries new flows, with the producers that get them and its deadline.
     fn installed(&self) -> BTreeMap<String, (Value, Option<Timestamp>)> {
         let kernel = self.kernel.0.lock();
-        let peer = |id: WorkloadId| match kernel.bindings.get(&id).map(|it| &it.place) {
+        let peer = |id: WorkloadId| match kernel.bindings.get(&id).map(|binding| &binding.place) {
             Some(Place::Interface(name)) => json!([id.0, name]),
             _ => json!([id.0, null]),
         };
@@ -66,8 +66,12 @@ impl Rig {
             let in_reach = |id: &WorkloadId| kernel.reach(*id).is_ok();
             let (producers, peer_sid): (Vec<_>, _) = match access.pick {
                 Pick::Among { set, .. } => {
-                    let members = kernel.sets[&set].iter().filter(|it| in_reach(&it.workload));
-                    (members.map(|it| (it.workload, it.rank != Some(0))).collect(), None)
+                    let members =
+                        kernel.sets[&set].iter().filter(|member| in_reach(&member.workload));
+                    (
+                        members.map(|member| (member.workload, member.rank != Some(0))).collect(),
+                        None,
+                    )
                 }
                 Pick::AcrossFabric(producer, _, sid) => (vec![(producer, false)], Some(sid)),
                 Pick::FromFabric(producer, sid) if in_reach(&producer) && self.is_planned(id) => {
@@ -76,11 +80,9 @@ impl Rig {
                 _ => return None,
             };
             // Otherwise its first packet would find the producer gone from the endpoint.
-            assert!(
-                producers
-                    .iter()
-                    .all(|(id, _)| kernel.sets[&access.pool].iter().any(|it| it.workload == *id))
-            );
+            assert!(producers.iter().all(|(id, _)| {
+                kernel.sets[&access.pool].iter().any(|member| member.workload == *id)
+            }));
             let producers = producers
                 .iter()
                 .map(|&(id, drains)| json!([peer(id), drains]))
@@ -101,8 +103,14 @@ impl Rig {
 
     /// As opposed to being kept for the flows of a former producer.
     fn is_planned(&self, id: &RouteId) -> bool {
-        let slots =
-            self.controller.sources.attachments.held().consumers.values().flat_map(|it| &it.slots);
+        let slots = self
+            .controller
+            .sources
+            .attachments
+            .held()
+            .consumers
+            .values()
+            .flat_map(|consumer| &consumer.slots);
         slots.filter_map(|(_, slot)| slot.route()).any(|planned| planned.id == *id)
     }
 
@@ -110,8 +118,9 @@ impl Rig {
     fn installable(&self, plan: &[Value]) -> BTreeMap<String, (Value, Option<Timestamp>)> {
         let mut routes: BTreeMap<_, (_, Option<Timestamp>)> = BTreeMap::new();
         for route in plan.iter().flat_map(|policy| policy["routes"].as_array().unwrap()) {
-            let producer =
-                |it: &Value| Some(json!([self.usable(&it["attachment"])?, it["draining"]]));
+            let producer = |producer: &Value| {
+                Some(json!([self.usable(&producer["attachment"])?, producer["draining"]]))
+            };
             let producers = route["producers"]
                 .as_array()
                 .unwrap()
@@ -134,19 +143,21 @@ impl Rig {
     }
 
     fn attachment(&self, key: &Value) -> &Object {
-        self.world.all("VPCAttachment").find(|it| *key == it.key()).unwrap()
+        self.world.all("VPCAttachment").find(|attachment| *key == attachment.key()).unwrap()
     }
 
     /// A peer here needs an interface that exists and is its alone.
     fn usable(&self, key: &Value) -> Option<Value> {
         let attachment = self.attachment(key);
         let (interface, is_here) =
-            (attachment.host_interface(), |it: &Object| it["status"]["node"] == NODE);
+            (attachment.host_interface(), |object: &Object| object["status"]["node"] == NODE);
         if !is_here(attachment) {
             return Some(json!([name(attachment).0.0, null]));
         }
-        let namers =
-            self.naive().ready().filter(|it| is_here(it) && it.host_interface() == interface);
+        let namers = self
+            .naive()
+            .ready()
+            .filter(|other| is_here(other) && other.host_interface() == interface);
         (namers.count() == 1 && self.kernel.0.lock().interfaces.contains(interface))
             .then(|| json!([name(attachment).0.0, interface]))
     }
@@ -162,7 +173,7 @@ fn random(seed: u64, mode: Mode) -> (Generator, Rig) {
 fn sound_once_the_queue_drains_in_every_mode_and_at_any_pace() {
     for_seeds(40, |seed| {
         for (mode, budget) in
-            MODES.map(|it| (it, Budget::UNBOUNDED)).into_iter().chain([(Mode::Exact, CRAWL)])
+            MODES.map(|mode| (mode, Budget::UNBOUNDED)).into_iter().chain([(Mode::Exact, CRAWL)])
         {
             let (mut generator, mut rig) = random(seed, mode);
             rig.controller.cx.budget = budget;
@@ -191,9 +202,13 @@ fn sound_however_a_history_is_ordered_duplicated_or_batched() {
 
         // Each object's own versions keep their order, as on any watch.
         let by_object = history.iter().cloned().sorted_by_key(Change::id).collect_vec();
-        let reversed =
-            history.iter().cloned().sorted_by_key(|it| std::cmp::Reverse(it.id())).collect_vec();
-        let duplicated = history.iter().flat_map(|it| [it.clone(), it.clone()]).collect_vec();
+        let reversed = history
+            .iter()
+            .cloned()
+            .sorted_by_key(|change| std::cmp::Reverse(change.id()))
+            .collect_vec();
+        let duplicated =
+            history.iter().flat_map(|change| [change.clone(), change.clone()]).collect_vec();
         let squashed = history.iter().cloned().rev().unique_by(Change::id).collect_vec();
         for variant in [by_object, reversed, duplicated, squashed] {
             let mut rig = Rig::start(start.clone(), generator.pick(&MODES));
@@ -219,28 +234,32 @@ fn exact_requeues_what_the_table_gives_and_no_more() {
             let (world, now) = (rig.world.clone(), rig.now);
             let before = Planner { world: &world, now };
             let through = |interface: &str| {
-                let is_it = |key: &Value| {
+                let is_behind_interface = |key: &Value| {
                     let mut all = world.all("VPCAttachment");
-                    all.any(|it| {
-                        *key == it.key()
-                            && it["status"]["node"] == NODE
-                            && it.host_interface() == interface
+                    all.any(|attachment| {
+                        *key == attachment.key()
+                            && attachment["status"]["node"] == NODE
+                            && attachment.host_interface() == interface
                     })
                 };
                 let passes = |route: &Value| {
-                    is_it(&route["consumer"])
+                    is_behind_interface(&route["consumer"])
                         || route["producers"]
                             .as_array()
                             .unwrap()
                             .iter()
-                            .any(|it| is_it(&it["attachment"]))
+                            .any(|producer| is_behind_interface(&producer["attachment"]))
                 };
                 let plan = before.plan(Some(NODE)).into_iter();
                 // A consumer that is refused has a guard on its interface.
                 let guards = |policy: &Value| {
-                    let object = before.policies().find(|it| policy["policy"] == it.key()).unwrap();
+                    let object =
+                        before.policies().find(|object| policy["policy"] == object.key()).unwrap();
                     (policy["accepted"] == true || !object["spec"]["frontend"].is_null())
-                        && before.consumers(object).iter().any(|it| is_it(&it.key().into()))
+                        && before
+                            .consumers(object)
+                            .iter()
+                            .any(|consumer| is_behind_interface(&consumer.key().into()))
                 };
                 let users = plan.filter(|policy| {
                     guards(policy) || policy["routes"].as_array().unwrap().iter().any(passes)
@@ -266,8 +285,11 @@ fn exact_requeues_what_the_table_gives_and_no_more() {
                     // An interface that starts or stops being shared has as good as gone or come.
                     for interface in INTERFACES {
                         let namers = [before, rig.naive()].map(|planner| {
-                            let here = planner.ready().filter(|it| it["status"]["node"] == NODE);
-                            here.filter(|it| it.host_interface() == interface).count()
+                            let here = planner
+                                .ready()
+                                .filter(|attachment| attachment["status"]["node"] == NODE);
+                            here.filter(|attachment| attachment.host_interface() == interface)
+                                .count()
                         });
                         if matches!(namers, [1, 2] | [2, 1]) {
                             expected.extend(through(interface));
@@ -307,15 +329,14 @@ fn safe_a_policy_in_conflict_never_has_a_route_even_between_reconciles() {
                 .held()
                 .consumers
                 .values()
-                .flat_map(|it| it.slots.iter().map(|slot| (it.id, slot)));
+                .flat_map(|consumer| consumer.slots.iter().map(|slot| (consumer.id, slot)));
             let innocent = slots
                 .filter(|(_, (policy, _))| !rivals.contains_key(&policy.to_string()))
                 .collect_vec();
             let kernel = rig.kernel.0.lock();
-            let carrying = kernel
-                .routes
-                .iter()
-                .filter(|(_, it)| it.access.as_ref().is_some_and(|it| it.pick != Pick::Nobody));
+            let carrying = kernel.routes.iter().filter(|(_, route)| {
+                route.access.as_ref().is_some_and(|access| access.pick != Pick::Nobody)
+            });
             // Only a route that the kernel refused to remove may stay.
             for (id, _) in carrying.filter(|(id, _)| !kernel.stuck.contains(id)) {
                 let grants = |(consumer, (_, slot)): &(WorkloadId, &(Key, Slot))| {
@@ -328,7 +349,7 @@ fn safe_a_policy_in_conflict_never_has_a_route_even_between_reconciles() {
             for policy in rig
                 .policies()
                 .iter()
-                .filter(|it| rivals.contains_key(it["policy"].as_str().unwrap()))
+                .filter(|policy| rivals.contains_key(policy["policy"].as_str().unwrap()))
             {
                 assert_eq!(policy["routes"], json!([]));
             }

@@ -24,8 +24,11 @@ pub fn check_installed(cluster: &Watched, key: &Key) -> anyhow::Result<Progress>
         )]));
     }
     if !outcome.unserved.is_empty() {
-        let describe = |it: &crate::sources::attachments::plan::Unserved| {
-            format!("{0} is unserved: {1}; try `serviceroute explain {0}`", it.consumer, it.reason)
+        let describe = |unserved: &crate::sources::attachments::plan::Unserved| {
+            format!(
+                "{0} is unserved: {1}; try `serviceroute explain {0}`",
+                unserved.consumer, unserved.reason
+            )
         };
         return Ok(Progress::Refused(outcome.unserved.iter().map(describe).collect()));
     }
@@ -60,16 +63,18 @@ fn fault(
 ) -> Option<&'static str> {
     match entry {
         None => Some("has not acknowledged it; is the agent running there?"),
-        Some(it) if it.valid_until.0 <= now => {
+        Some(entry) if entry.valid_until.0 <= now => {
             Some("let its acknowledgment expire; is the agent running there?")
         }
-        Some(it) if it.policy_uid != policy.uid || it.observed_generation != policy.generation => {
+        Some(entry)
+            if entry.policy_uid != policy.uid || entry.observed_generation != policy.generation =>
+        {
             Some("has acknowledged an earlier version")
         }
-        Some(it) if it.input_digest != digest => {
+        Some(entry) if entry.input_digest != digest => {
             Some("has acknowledged other routes than the plan gives it")
         }
-        Some(it) if !it.ready => {
+        Some(entry) if !entry.ready => {
             Some("has not installed all its routes; `serviceroute routes` there says why")
         }
         Some(_) => None,
@@ -98,7 +103,8 @@ pub fn check_withdrawn(
         ))
     });
     // An agent of the last release has no Lease, and may hold the policy all the same.
-    let nodes = cluster.stores.attachments.attachments().all_ready().map(|it| &*it.get().node);
+    let nodes =
+        cluster.stores.attachments.attachments().all_ready().map(|ready| &*ready.get().node);
     let unheard = nodes.filter(|node| !agents.contains_key(node)).unique().sorted();
     let unheard = unheard.map(|node| format!("{node}: it has attachments, but no agent's Lease"));
     let nobody = agents.is_empty().then(|| cluster.explain_no_agents());

@@ -56,9 +56,9 @@ pub fn check(
         };
         Some(format!("{node}: {fault}"))
     });
-    let refused = unserved.iter().filter(|it| !it.node.is_empty());
+    let refused = unserved.iter().filter(|pod| !pod.node.is_empty());
     let refused =
-        refused.map(|it| format!("{} is refused at {}: {}", it.consumer, it.dials, it.message));
+        refused.map(|pod| format!("{} is refused at {}: {}", pod.consumer, pod.dials, pod.message));
     let nobody = agents.is_empty().then(|| cluster.explain_no_agents());
     let missing = nobody.into_iter().chain(behind).chain(refused).collect();
     Ok(Progress::of(missing, nodes.len(), routes.is_empty() && unserved.is_empty()))
@@ -71,7 +71,7 @@ fn trouble(report: &Report, key: &Key) -> Option<String> {
         }
         // Routes are listed before policies, so this one may have been cut off.
         None if report.troubles.len() >= MOST_LISTED
-            && report.troubles.iter().all(|it| *it.route < *key.name()) =>
+            && report.troubles.iter().all(|trouble| *trouble.route < *key.name()) =>
         {
             Some("more routes carry nothing there than it can list".into())
         }

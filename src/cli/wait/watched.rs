@@ -113,7 +113,7 @@ impl Watched {
         self.lease_access = Some(Ok(()));
         for Change { key, object } in changes {
             let lease = object.present().flatten();
-            self.renewed.extend(lease.iter().filter(|_| is_fresh).map(|it| it.node.clone()));
+            self.renewed.extend(lease.iter().filter(|_| is_fresh).map(|lease| lease.node.clone()));
             match lease {
                 Some(lease) => self.leases.insert(key, lease),
                 None => self.leases.remove(&key),
@@ -140,7 +140,7 @@ impl Watched {
             ));
         }
         let serving =
-            self.leases.values().filter(|it| it.report.workloads.contains(&self.workloads));
+            self.leases.values().filter(|lease| lease.report.workloads.contains(&self.workloads));
         Ok(serving.map(|lease| (&*lease.node, lease)).collect())
     }
 

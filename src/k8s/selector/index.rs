@@ -60,6 +60,9 @@ impl<T: Ord + Clone> SelectorIndex<T> {
 fn anchors(selector: &Selector) -> impl Iterator<Item = Vec<Anchor>> {
     let with_values =
         |labels: Vec<_>| labels.into_iter().map(|(key, value)| (key, Some(value))).collect();
-    let keys = selector.0.iter().filter(|it| it.test == Test::Exists);
-    selector.required_labels().map(with_values).chain(keys.map(|it| vec![(it.key.clone(), None)]))
+    let keys = selector.0.iter().filter(|requirement| requirement.test == Test::Exists);
+    selector
+        .required_labels()
+        .map(with_values)
+        .chain(keys.map(|requirement| vec![(requirement.key.clone(), None)]))
 }

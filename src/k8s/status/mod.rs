@@ -130,7 +130,7 @@ impl Outbox {
     }
 
     fn schedule(&mut self, subject: Subject, time: Timestamp) {
-        let is_urgent = self.attempts.get(&subject).is_some_and(|it| it.is_urgent);
+        let is_urgent = self.attempts.get(&subject).is_some_and(|attempts| attempts.is_urgent);
         self.agenda.add(subject, time, if is_urgent { Priority::Urgent } else { Priority::Change });
     }
 

@@ -69,7 +69,9 @@ impl Entries {
             _ if self.hosts.first(host).is_none() => {}
             Some(addresses) => {
                 self.forget_host(host);
-                addresses.iter().for_each(|it| self.hosts_by_address.edit(Edit::Add, it, host));
+                addresses
+                    .iter()
+                    .for_each(|address| self.hosts_by_address.edit(Edit::Add, address, host));
                 self.resolved.insert(host.clone(), addresses);
             }
             None => self.failing.extend(self.untried.take(host)),

@@ -194,7 +194,9 @@ impl Search<'_> {
         let objects = objects.chain([(Root::Pod, &pod.key, fields)]).collect_vec();
         Ok(Identity {
             display_name: Some(pod_rule.render(&objects)),
-            labels: Some(labels.iter().map(|it| (it.0.to_string(), it.1.to_string())).collect()),
+            labels: Some(
+                labels.iter().map(|label| (label.0.to_string(), label.1.to_string())).collect(),
+            ),
             node: pod.node.as_deref().map(Name::to_string),
             workload: workload
                 .as_ref()

@@ -114,7 +114,8 @@ impl Pods {
     }
 
     pub fn at(&self, address: IpAddr, now: Instant) -> Option<&Pod> {
-        let holders = self.by_address.get(&address).map(|it| &it.0).filter(|pod| pod.counts(now));
+        let holders =
+            self.by_address.get(&address).map(|holder| &holder.0).filter(|pod| pod.counts(now));
         // A status goes on giving an address that has been let go of, so the latest holder wins.
         let holder = holders.min_by_key(|pod| {
             let has_let_go = pod.has_terminated || pod.is_deleted();
@@ -124,7 +125,7 @@ impl Pods {
     }
 
     fn latest(&self, key: &Key) -> Option<&Arc<Pod>> {
-        self.by_name.get(key).map(|it| &it.0)
+        self.by_name.get(key).map(|handle| &handle.0)
     }
 
     fn index(&mut self, edit: Edit, pod: &Arc<Pod>) {

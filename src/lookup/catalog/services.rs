@@ -64,7 +64,8 @@ pub struct Services {
 
 impl Services {
     pub fn set(&mut self, key: &Key, new: Option<Arc<Service>>) {
-        self.addresses.set(key, new.iter().flat_map(|it| &it.addresses).copied().collect());
+        self.addresses
+            .set(key, new.iter().flat_map(|service| &service.addresses).copied().collect());
         if let Some(old) = self.all.remove(key) {
             self.index(Edit::Remove, &old);
         }
@@ -98,11 +99,9 @@ impl Services {
 
     pub fn selecting(&self, pod: &Pod) -> Option<&Service> {
         let candidates = self.selectors.get(pod.key.namespace())?.candidates(&pod.template.labels);
-        first(
-            candidates.filter(|it| {
-                it.selector.as_ref().is_some_and(|it| it.matches(&pod.template.labels))
-            }),
-        )
+        first(candidates.filter(|service| {
+            service.selector.as_ref().is_some_and(|selector| selector.matches(&pod.template.labels))
+        }))
     }
 
     fn index(&mut self, edit: Edit, service: &Handle) {

@@ -109,7 +109,7 @@ impl Trimmer {
                 let Attachment { vpc_identity, addresses, .. } =
                     Attachment::trim(key, parse(json)?)?;
                 Trimmed::Attachment(
-                    addresses.iter().map(|&it| (vpc_identity.clone(), it)).collect(),
+                    addresses.iter().map(|&address| (vpc_identity.clone(), address)).collect(),
                 )
             }
         })
@@ -127,7 +127,7 @@ impl Trimmer {
             addressed: status
                 .addressed()
                 .or(metadata.creation_timestamp)
-                .map_or(0, |it| it.0.as_second().clamp(0, u32::MAX.into()) as u32),
+                .map_or(0, |time| time.0.as_second().clamp(0, u32::MAX.into()) as u32),
             is_terminating: metadata.is_deleting(),
             has_terminated: status.has_finished(),
             template: ArcIntern::new(Template {
@@ -142,8 +142,9 @@ impl Trimmer {
     fn service(&self, key: &Key, json: &str) -> Result<Service, String> {
         let Object { spec, status, .. } =
             parse::<Object<core::ServiceSpec, core::ServiceStatus>>(json)?;
-        let ingress = status.and_then(|it| it.load_balancer?.ingress).into_iter().flatten();
-        let texts = spec.cluster_ips.into_iter().flatten().chain(ingress.filter_map(|it| it.ip));
+        let ingress = status.and_then(|status| status.load_balancer?.ingress).into_iter().flatten();
+        let texts =
+            spec.cluster_ips.into_iter().flatten().chain(ingress.filter_map(|ingress| ingress.ip));
         let selector = |labels: BTreeMap<_, _>| LabelSelector {
             match_labels: Some(labels),
             ..Default::default()
@@ -153,8 +154,8 @@ impl Trimmer {
             addresses: texts.filter_map(|text| ip_address(&text)).collect(),
             selector: spec
                 .selector
-                .filter(|it| !it.is_empty())
-                .and_then(|it| selector(it).try_into().ok()),
+                .filter(|labels| !labels.is_empty())
+                .and_then(|labels| selector(labels).try_into().ok()),
             fields: self.0.pod_name_rule.read(Root::Service, json),
         })
     }
@@ -164,11 +165,16 @@ impl Trimmer {
         let fields = self.0.service_entry_name_rule.read(Root::ServiceEntry, json);
         let mut entry = Entry { networks: Vec::new(), hosts: Vec::new(), fields };
         match &*spec.resolution {
-            _ if self.0.ignored_service_entry_namespaces.iter().any(|it| it == key.namespace()) => {
-            }
+            _ if self
+                .0
+                .ignored_service_entry_namespaces
+                .iter()
+                .any(|ignored| ignored == key.namespace()) => {}
             "STATIC" => {
-                let texts =
-                    spec.addresses.iter().chain(spec.endpoints.iter().map(|it| &it.address));
+                let texts = spec
+                    .addresses
+                    .iter()
+                    .chain(spec.endpoints.iter().map(|endpoint| &endpoint.address));
                 entry.networks = texts.filter_map(|text| network(text)).collect();
             }
             "DNS" | "DNS_ROUND_ROBIN" => {
@@ -197,7 +203,7 @@ fn node(node: Object<Option<serde::de::IgnoredAny>, NodeStatus>) -> Vec<IpAddr> 
 
 fn slice(key: &Key, slice: EndpointSlice) -> Slice {
     let service = slice.service(key).unwrap_or_else(|| key.sibling(""));
-    let ready = slice.endpoints.into_iter().flatten().filter(|it| it.conditions.is_ready());
+    let ready = slice.endpoints.into_iter().flatten().filter(|entry| entry.conditions.is_ready());
     let listed = ready.flat_map(|entry| {
         let EntryTarget { kind, namespace, name, uid } = entry.target_ref;
         let namespace = if namespace.is_empty() { key.namespace() } else { &namespace };

@@ -91,12 +91,12 @@ mod tests {
         }
         let last = reads[reads.len() - 1].0;
         let first_minute = |test: fn((Option<Answer>, bool)) -> bool| {
-            (last..).find(|&it| test(cache.get(&query, at(it)))).unwrap()
+            (last..).find(|&minute| test(cache.get(&query, at(minute)))).unwrap()
         };
         (
             cache.get(&query, at(last)).0.unwrap(),
-            first_minute(|it| it.1),
-            first_minute(|it| it.0.is_none()),
+            first_minute(|(_, is_due)| is_due),
+            first_minute(|(answer, _)| answer.is_none()),
         )
     }
 

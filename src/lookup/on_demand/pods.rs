@@ -88,7 +88,8 @@ impl PodSearch {
         let mut index = Index::default();
         let add = |head: Head<'_>, json: &str| {
             let Ok(pod) = fetcher.trimmer.pod(&head.key(), json) else { return };
-            for address in pod.addresses.iter().skip(1).filter(|it| it.is_ipv4() == like.is_ipv4())
+            for address in
+                pod.addresses.iter().skip(1).filter(|address| address.is_ipv4() == like.is_ipv4())
             {
                 index.edit(Edit::Add, address, &pod.key);
             }

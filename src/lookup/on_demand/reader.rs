@@ -71,7 +71,9 @@ impl Reader {
             Query::Pod(key) => self.pods.by_name(&self.fetcher, key, &mut pods).await,
         };
         match answer(&pods, Some(&read)) {
-            Answer::Found(it) if it.kind != Kind::Pod || it.service.is_some() => Answer::Found(it),
+            Answer::Found(identity) if identity.kind != Kind::Pod || identity.service.is_some() => {
+                Answer::Found(identity)
+            }
             // What is missing may be newer than the lists.
             _ => {
                 self.refresh(lists, retry_not_found_after).await;

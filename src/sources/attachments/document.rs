@@ -52,9 +52,9 @@ impl AttachmentSource {
     ) -> Option<Key> {
         let (consumer, slot) = self.held.slot_after(&policy.policy, written)?;
         match slot {
-            Slot::Route(it) => policy.routes.push(PlannedRoute {
-                installation: Some(cx.installation(&it.id)),
-                ..PlannedRoute::new(&it.planned(consumer))
+            Slot::Route(route) => policy.routes.push(PlannedRoute {
+                installation: Some(cx.installation(&route.id)),
+                ..PlannedRoute::new(&route.planned(consumer))
             }),
             &Slot::Unserved(reason) => {
                 policy.unserved.push(Unserved { consumer: consumer.clone(), reason })

@@ -24,7 +24,7 @@ impl AttachmentSource {
         };
         let moving = touched.first().filter(|_| matches!(update, Update::Attachment(..)));
         let (mut sources, before) =
-            (self.sources_of(&touched), moving.and_then(|it| self.placement(it)));
+            (self.sources_of(&touched), moving.and_then(|key| self.placement(key)));
 
         let requeues = self.tracker.apply(update);
         let after = moving.and_then(|key| self.placement(key));
@@ -85,7 +85,8 @@ impl AttachmentSource {
         }
         let (now, settles_at) = (cx.now, &mut self.settles_at);
         settles_at.retain(|_, settled| *settled > now);
-        settles_at.extend(requeues.iter().map(|it| (it.policy.clone(), now.plus(MAX_SKEW))));
+        settles_at
+            .extend(requeues.iter().map(|requeue| (requeue.policy.clone(), now.plus(MAX_SKEW))));
         self.requeue_policies(requeues, |_| Lane::Bulk, cx);
         self.settle_policies(cx);
     }
@@ -121,8 +122,10 @@ impl AttachmentSource {
                 .store()
                 .policies()
                 .get(&policy)
-                .and_then(|it| self.store().endpoint(&it.endpoint));
-            if let Some(endpoint) = endpoint.filter(|it| consumer.is_none() && it.is_spread()) {
+                .and_then(|policy| self.store().endpoint(&policy.endpoint));
+            if let Some(endpoint) =
+                endpoint.filter(|endpoint| consumer.is_none() && endpoint.is_spread())
+            {
                 cx.requeue_set(SetId::of(&Set::Spread(endpoint.key.clone())));
             }
             self.contested.extend((cause == Cause::Conflict).then(|| policy.clone()));
@@ -162,8 +165,8 @@ impl AttachmentSource {
         let store = self.store();
         let attachments = attachments.iter().filter_map(|key| store.attachments().get(key));
         attachments
-            .flat_map(|it| store.sources_matching(it))
-            .filter(|it| store.pool_of(it).is_some())
+            .flat_map(|attachment| store.sources_matching(attachment))
+            .filter(|selection| store.pool_of(selection).is_some())
             .collect()
     }
 
@@ -171,9 +174,11 @@ impl AttachmentSource {
         let pool = |crosses_nodes| Set::Pool { source: source.clone(), crosses_nodes };
         let mut sets = vec![pool(true)];
         if is_local {
-            let endpoints = self.store().pool_of(&source).into_iter().flat_map(|it| it.endpoints());
-            let spread =
-                endpoints.filter(|key| self.store().endpoint(key).is_some_and(|it| it.is_spread()));
+            let endpoints =
+                self.store().pool_of(&source).into_iter().flat_map(|pool| pool.endpoints());
+            let spread = endpoints.filter(|key| {
+                self.store().endpoint(key).is_some_and(|endpoint| endpoint.is_spread())
+            });
             sets.extend([pool(false), Set::First(source.clone())]);
             sets.extend(spread.cloned().map(Set::Spread));
         }

@@ -65,9 +65,12 @@ impl AttachmentSource {
             true => pool
                 .belonging()
                 .filter_map(|key| all.get(key))
-                .map(|it| self.member(it, None))
+                .map(|producer| self.member(producer, None))
                 .collect(),
-            false => pool.belonging_on(&self.node, all).map(|it| self.member(it, None)).collect(),
+            false => pool
+                .belonging_on(&self.node, all)
+                .map(|producer| self.member(producer, None))
+                .collect(),
         })
     }
 
@@ -76,23 +79,26 @@ impl AttachmentSource {
         let (pool, all) = (store.pool_of(source)?, store.attachments());
         let ready = pool.on(&self.node).filter_map(|key| all.ready(key));
         let mut members: Vec<_> = match spread {
-            None => ready.take(1).map(|it| self.member(&it, Some(0))).collect(),
+            None => ready.take(1).map(|producer| self.member(&producer, Some(0))).collect(),
             Some(endpoint) => {
                 let probed = self.probed.get(&endpoint.key).map_or(&[][..], Vec::as_slice);
-                let healths =
-                    ready.map(|producer| match probed.iter().find(|it| it.0 == producer.key) {
+                let healths = ready.map(|producer| {
+                    match probed.iter().find(|probe| probe.0 == producer.key) {
                         Some(&(_, found)) => (producer, found),
                         None => (producer, health(store, endpoint, producer, self.tracker.now())),
-                    });
+                    }
+                });
                 let healths: Vec<_> = healths.collect();
                 draining(&healths)
-                    .map(|(it, drains)| self.member(&it, Some(drains.into())))
+                    .map(|(producer, drains)| self.member(&producer, Some(drains.into())))
                     .collect()
             }
         };
         // The routes turn elsewhere one by one. Until then, a producer on its way out is better than none.
         if members.is_empty() {
-            members.extend(pool.belonging_on(&self.node, all).map(|it| self.member(it, Some(2))));
+            members.extend(
+                pool.belonging_on(&self.node, all).map(|producer| self.member(producer, Some(2))),
+            );
         }
         members.sort_by_key(|member| member.rank);
         Some(members)

@@ -79,7 +79,8 @@ impl<'a> Service<'a> {
         if self.endpoint.crosses_nodes() {
             let draw = |group| self.draw(consumer, group);
             if local.is_empty() {
-                let remote = draw(Health::is_eligible).or_else(|| draw(|it| it == Health::Expired));
+                let remote =
+                    draw(Health::is_eligible).or_else(|| draw(|health| health == Health::Expired));
                 return remote.or_else(|| draw(|_| true)).map(Choice::Remote);
             }
             if failing && let Some(remote) = draw(Health::is_eligible) {

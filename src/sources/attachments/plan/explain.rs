@@ -50,7 +50,8 @@ impl<'a> Planner<'a> {
             Err(UnservedReason::SidUnavailable) => return miss("SID", no_sid(&service, consumer)),
         };
         self.check_interface(&consumer.key)?;
-        let usable = route.path.producers.iter().map(|it| self.check_interface(&it.peer.key));
+        let usable =
+            route.path.producers.iter().map(|producer| self.check_interface(&producer.peer.key));
         usable.reduce(Result::or).unwrap_or(Ok(())).map(|()| route)
     }
 
@@ -58,7 +59,7 @@ impl<'a> Planner<'a> {
         let attachments = self.store.attachments();
         let Some(own) = attachments.ready(key) else { return Ok(()) };
         let mut neighbours = attachments.on(&own.node).filter_map(Attachment::ready);
-        match neighbours.find(|it| it.interface == own.interface && it.key != own.key) {
+        match neighbours.find(|other| other.interface == own.interface && other.key != own.key) {
             Some(other) => miss(
                 "interface",
                 format!(
@@ -72,7 +73,8 @@ impl<'a> Planner<'a> {
 }
 
 fn check_spec(policy: &Policy, attachment: &Attachment) -> Result<(), Miss> {
-    if let Some(why) = policy.selector.as_ref().ok().and_then(|it| it.objection(&attachment.labels))
+    if let Some(why) =
+        policy.selector.as_ref().ok().and_then(|selector| selector.objection(&attachment.labels))
     {
         return miss("label", why);
     }

@@ -46,7 +46,8 @@ pub struct Outcome {
 impl<'a> Planner<'a> {
     pub fn new(store: &'a Store, now: Timestamp) -> Self {
         let mut rivals: HashMap<Key, BTreeSet<Key>> = HashMap::new();
-        let contests = store.attachments().all_ready().flat_map(|it| contests(store, it, now));
+        let contests =
+            store.attachments().all_ready().flat_map(|consumer| contests(store, consumer, now));
         for contest in contests.unique() {
             for (policy, rival) in contest.rivalries() {
                 rivals.entry(policy.clone()).or_default().insert(rival.clone());

@@ -157,7 +157,7 @@ impl Service<'_> {
         self.endpoint.crosses_nodes()
             && self.pool.on(node).next().is_some()
             && (!self.endpoint.is_spread() || self.may_draw_from(node, consumer))
-            && matches!(self.choose(consumer), Some(Choice::Remote(it)) if it.node == node)
+            && matches!(self.choose(consumer), Some(Choice::Remote(producer)) if producer.node == node)
     }
 
     /// The part of `routes` that concerns one node: its route, or that its own consumer is unserved.

@@ -13,7 +13,7 @@ use crate::testing::{NOW, Tenant, resolver, store};
 fn plan(changes: impl IntoIterator<Item = Object>) -> PolicyPlan {
     let objects = Tenant::new("blue", 1).objects().into_iter().chain(changes).collect_vec();
     let policies = Planner::new(&store(&objects), NOW).document();
-    policies.into_iter().find(|it| it.policy == Key::new("blue", "dns")).unwrap()
+    policies.into_iter().find(|plan| plan.policy == Key::new("blue", "dns")).unwrap()
 }
 
 fn sids() -> Vec<Object> {
@@ -74,8 +74,9 @@ fn the_first_fault_gives_the_reason_and_the_message_gives_its_values() {
 fn a_remote_path_has_two_halves_that_carry_each_others_sid() {
     let routes =
         plan([sids(), vec![resolver("b", "node-b"), resolver("c", "node-c")]].concat()).routes;
-    let halves =
-        routes.iter().map(|it| format!("{} {} {}", it.kind, it.node, it.peer_sid.unwrap()));
+    let halves = routes
+        .iter()
+        .map(|route| format!("{} {} {}", route.kind, route.node, route.peer_sid.unwrap()));
     assert_eq!(
         halves.collect_vec(),
         [
@@ -115,8 +116,8 @@ fn health_decides_who_drains_and_when_to_leave_the_node() {
         let plan = plan(
             sids().into_iter().chain(producers.clone()).chain([endpoint.clone()]).chain(reports),
         );
-        let name = |it: &PlannedProducer| match it.attachment.name() {
-            name if it.draining => format!("({name})"),
+        let name = |producer: &PlannedProducer| match producer.attachment.name() {
+            name if producer.draining => format!("({name})"),
             name => name.into(),
         };
         assert_eq!(plan.routes[0].producers.iter().map(name).join(" "), expected, "{states:?}");
@@ -161,7 +162,7 @@ fn random_cells_get_the_naive_planners_plan() {
     for_seeds(300, |seed| {
         let world = Generator::new(seed).populate(NOW);
         let ours = Planner::new(&store(world.objects()), NOW).document();
-        let ours = model::Planner::comparable(ours.iter().map(|it| json!(it)).collect());
+        let ours = model::Planner::comparable(ours.iter().map(|policy| json!(policy)).collect());
         assert_eq!(ours, model::Planner { world: &world, now: NOW }.plan(None));
     });
 }

@@ -133,7 +133,7 @@ pub fn judge<'a>(
         |reason, what| Verdict::new(reason, format!("ServiceEndpoint {} {what}", policy.endpoint));
     let endpoint = match store.endpoint(&policy.endpoint) {
         None => return Err(about_endpoint(Reason::EndpointNotFound, "does not exist")),
-        Some(it) if it.deleting => {
+        Some(endpoint) if endpoint.deleting => {
             return Err(about_endpoint(Reason::EndpointDeleting, "is being deleted"));
         }
         Some(endpoint) => endpoint,

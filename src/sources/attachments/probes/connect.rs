@@ -75,7 +75,7 @@ fn filters_by_reverse_path(interface: u32) -> anyhow::Result<bool> {
     let name = nix::net::if_::if_indextoname(interface)?;
     let is_on = |scope: &str| {
         std::fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{scope}/rp_filter"))
-            .map(|it| it.trim() != "0")
+            .map(|setting| setting.trim() != "0")
     };
     Ok(is_on("all")? || is_on(&name.to_string_lossy())?)
 }
@@ -187,25 +187,23 @@ pub async fn remove_routes() -> anyhow::Result<()> {
     // A kernel without IPv6 cannot list its rules, and has none.
     let has_ipv6 = std::fs::exists("/proc/net/if_inet6")?;
     for (version, every_route) in
-        families.into_iter().filter(|it| has_ipv6 || it.0 == IpVersion::V4)
+        families.into_iter().filter(|family| has_ipv6 || family.0 == IpVersion::V4)
     {
         let rules: Vec<_> = netlink.rule().get(version).execute().try_collect().await?;
         for rule in rules {
             if rule
                 .attributes
                 .iter()
-                .any(|it| matches!(it, RuleAttribute::Table(table) if is_ours(table)))
+                .any(|attribute| matches!(attribute, RuleAttribute::Table(table) if is_ours(table)))
             {
                 netlink.rule().del(rule).execute().await?;
             }
         }
         let routes: Vec<_> = netlink.route().get(every_route).execute().try_collect().await?;
         for route in routes {
-            if route
-                .attributes
-                .iter()
-                .any(|it| matches!(it, RouteAttribute::Table(table) if is_ours(table)))
-            {
+            if route.attributes.iter().any(
+                |attribute| matches!(attribute, RouteAttribute::Table(table) if is_ours(table)),
+            ) {
                 netlink.route().del(route).execute().await?;
             }
         }

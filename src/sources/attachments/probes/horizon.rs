@@ -42,5 +42,5 @@ fn it_stands_still_through_an_outage_and_for_a_while_after() {
     assert_eq!(horizon.at(at(300)), Some(at(40)));
     horizon.note_contact(at(300));
     horizon.note_contact(at(310));
-    assert_eq!([329, 330].map(|now| horizon.at(at(now))), [40, 350].map(|it| Some(at(it))));
+    assert_eq!([329, 330].map(|now| horizon.at(at(now))), [40, 350].map(|second| Some(at(second))));
 }

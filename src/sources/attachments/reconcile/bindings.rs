@@ -23,7 +23,8 @@ impl AttachmentSource {
     }
 
     pub fn placement(&self, key: &Key) -> Placement {
-        self.local_attachment(key).map(|it| (it.interface.clone(), it.ready().is_some()))
+        self.local_attachment(key)
+            .map(|attachment| (attachment.interface.clone(), attachment.ready().is_some()))
     }
 
     pub fn move_attachment(
@@ -93,7 +94,8 @@ impl AttachmentSource {
 
     fn local_attachment(&self, key: &Key) -> Option<&Attachment> {
         let attachment = self.store().attachments().get(key);
-        attachment.filter(|it| it.node == self.node && !it.interface.is_empty())
+        attachment
+            .filter(|attachment| attachment.node == self.node && !attachment.interface.is_empty())
     }
 
     /// The other ready attachments that name an interface.

@@ -20,7 +20,7 @@ impl AttachmentSource {
         let held = self.held.consumers.get(key);
         // Another of its policies has planned it since.
         let (is_current, old) =
-            (held.is_some_and(|it| it.version >= version), held.map(|it| it.id));
+            (held.is_some_and(|held| held.version >= version), held.map(|held| held.id));
         let went_in = !is_current && self.sync_consumer(key, lane, cx);
         cx.changes.consumers.extend(is_current.then(|| key.clone()));
         let new = self.held.consumers.get(key).map(|held| held.id);
@@ -62,7 +62,7 @@ impl AttachmentSource {
             new.iter().for_each(|new| self.index(Edit::Add, key, new, lane, cx));
         }
         let mut routes = new.iter().flat_map(|new| &new.slots).filter_map(|(_, slot)| slot.route());
-        let went_in = has_changed && routes.any(|it| cx.is_written(&it.id));
+        let went_in = has_changed && routes.any(|route| cx.is_written(&route.id));
         self.held.consumers.extend(new.map(|new| (key.clone(), new)));
         went_in
     }

@@ -98,7 +98,7 @@ impl Held {
     pub fn through<'a>(&'a self, via: &'a Via) -> impl Iterator<Item = (&'a Key, &'a Key)> {
         let consumers = self.by_via.get(via).filter_map(|key| self.consumers.get_key_value(key));
         consumers.flat_map(move |(key, consumer)| {
-            let slots = consumer.slots.iter().filter(|(_, it)| consumer.vias(it).contains(via));
+            let slots = consumer.slots.iter().filter(|(_, slot)| consumer.vias(slot).contains(via));
             slots.map(move |(policy, _)| (policy, key))
         })
     }

@@ -36,7 +36,8 @@ impl AttachmentSource {
         cx: &mut Context,
     ) -> bool {
         let (Item { scope, lane, version, .. }, subject) = (item, policy_subject(key.clone()));
-        let identity = self.store().policies().get(key).map(|it| (it.uid.clone(), it.generation));
+        let identity =
+            self.store().policies().get(key).map(|policy| (policy.uid.clone(), policy.generation));
         let begun = self.held.passes.remove(key);
         let was_begun = begun.is_some();
         let new =
@@ -96,13 +97,14 @@ impl AttachmentSource {
         let policy = store.policies().get(key);
         let service = policy.and_then(|policy| self.accepted(policy));
         let is_served = |consumer| {
-            service.as_ref().is_some_and(|it| {
-                it.is_served_from(node, consumer)
-                    || !cx.has_started && self.former_producers(it, consumer, cx).next().is_some()
+            service.as_ref().is_some_and(|service| {
+                service.is_served_from(node, consumer)
+                    || !cx.has_started
+                        && self.former_producers(service, consumer, cx).next().is_some()
             })
         };
         let is_due = |consumer| {
-            policy.is_some_and(|it| store.selects(it, consumer))
+            policy.is_some_and(|policy| store.selects(policy, consumer))
                 && (consumer.node == node || is_served(consumer))
         };
         std::iter::from_fn(|| candidates.pop_if(|_| step.take())).find(|candidate| {

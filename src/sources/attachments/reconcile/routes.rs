@@ -24,8 +24,9 @@ struct Routes(BTreeMap<RouteId, (Wanted, Option<Timestamp>)>);
 
 impl Routes {
     fn add(&mut self, wanted: Wanted, until: Option<Timestamp>) -> RouteId {
-        let serves =
-            |it: &Wanted| it.route.access.as_ref().is_some_and(|it| it.pick != Pick::Nobody);
+        let serves = |wanted: &Wanted| {
+            wanted.route.access.as_ref().is_some_and(|access| access.pick != Pick::Nobody)
+        };
         let id = wanted.id;
         match self.0.entry(id) {
             Entry::Vacant(place) => drop(place.insert((wanted, until))),
@@ -128,13 +129,14 @@ impl AttachmentSource {
             may_have_any.then(|| service.pool.belonging_on(&self.node, self.store().attachments()));
         here.into_iter()
             .flatten()
-            .filter(move |it| cx.ledger.dataplane.admits(grant(service, consumer, it)))
+            .filter(move |producer| cx.ledger.dataplane.admits(grant(service, consumer, producer)))
     }
 }
 
 fn carrying(service: &Service<'_>, consumer: Ready<'_>, path: &plan::Path) -> Option<Wanted> {
     let attachments = service.store.attachments();
-    let mut producers = path.producers.iter().filter_map(|it| attachments.get(&it.peer.key));
+    let mut producers =
+        path.producers.iter().filter_map(|producer| attachments.get(&producer.peer.key));
     match path.reach {
         Reach::Local => {
             let set = Set::local_to(service.endpoint, service.endpoint.source.as_ref().ok()?);

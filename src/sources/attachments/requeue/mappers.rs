@@ -90,7 +90,7 @@ fn vpc(store: &mut Store, key: &Key, new: Option<Vpc>) -> Effects {
 }
 
 fn endpoint(store: &mut Store, key: &Key, new: Option<Box<Endpoint>>) -> Effects {
-    let as_policies_see_it = |it: Box<Endpoint>| Endpoint { health_check: None, ..*it };
+    let as_policies_see_it = |endpoint: Box<Endpoint>| Endpoint { health_check: None, ..*endpoint };
     let old = store.set_endpoint(key, new.clone());
     whole(
         old.map(as_policies_see_it) != new.map(as_policies_see_it),
@@ -132,9 +132,9 @@ fn attachment(store: &Store, key: &Key, versions: [Option<&Attachment>; 2]) -> E
         version.into_iter().flat_map(counting).flat_map(|pool| policies_of(store, pool)).collect()
     };
     let consumer = affected(consumes(old), consumes(new), same_consumer)
-        .map(|it| (it, Effect::Consumer(key.clone())));
-    let producer =
-        affected(produces(old), produces(new), same_producer).map(|it| (it, Effect::Producers));
+        .map(|policy| (policy, Effect::Consumer(key.clone())));
+    let producer = affected(produces(old), produces(new), same_producer)
+        .map(|policy| (policy, Effect::Producers));
     consumer.chain(producer).collect()
 }
 
@@ -189,8 +189,9 @@ fn health_changes(store: &Store, before: &BTreeMap<Subject, Health>, now: Timest
 }
 
 fn bgp(store: &mut Store, update: Update, now: Timestamp) -> Effects {
-    let sid_of =
-        |store: &Store, key: &Key| store.attachments().get(key).and_then(|it| sid(store, it).ok());
+    let sid_of = |store: &Store, key: &Key| {
+        store.attachments().get(key).and_then(|attachment| sid(store, attachment).ok())
+    };
     let before: HashMap<Key, Option<Ipv6Addr>> = behind_bgp_object(store, &update)
         .into_iter()
         .map(|key| (key.clone(), sid_of(store, key)))
@@ -205,15 +206,19 @@ pub fn behind_bgp_object<'a>(store: &'a Store, update: &Update) -> Vec<&'a Key> 
     let on = |node: &str| store.attachments().on(node);
     match update {
         Update::Router(key, new) => {
-            let nodes: BTreeSet<&Name> =
-                store.router(key.name()).into_iter().chain(new).map(|it| &it.node).collect();
+            let nodes: BTreeSet<&Name> = store
+                .router(key.name())
+                .into_iter()
+                .chain(new)
+                .map(|router| &router.node)
+                .collect();
             nodes.into_iter().flat_map(|node| on(node)).map(|attachment| &attachment.key).collect()
         }
         Update::Vrf(key, _) => {
             let (_, node) = key.name().split_once('-').unwrap_or_default();
             on(node)
-                .filter(|it| vrf_name(it).as_deref() == Some(key.name()))
-                .map(|it| &it.key)
+                .filter(|attachment| vrf_name(attachment).as_deref() == Some(key.name()))
+                .map(|attachment| &attachment.key)
                 .collect()
         }
         _ => Vec::new(),
@@ -238,15 +243,19 @@ fn remote_paths(store: &Store, ends: &BTreeSet<&Key>, now: Timestamp) -> Effects
         let is_first = pool.first().is_some_and(|first| ends.contains(first));
         let may_be_chosen =
             |key: &&Key| is_first || store.endpoint(key).is_some_and(Endpoint::is_spread);
-        let served =
-            pool.endpoints().filter(may_be_chosen).flat_map(|it| store.policies().of_endpoint(it));
+        let served = pool
+            .endpoints()
+            .filter(may_be_chosen)
+            .flat_map(|key| store.policies().of_endpoint(key));
         suspects.extend(served.map(|policy| (policy, None)));
     }
 
     let (mut effects, mut scores) = (Effects::new(), 0);
     for (key, consumers) in suspects {
         let service = store.policies().get(key).and_then(|policy| judge(store, policy, now).ok());
-        let Some(service) = service.filter(|it| it.endpoint.crosses_nodes()) else { continue };
+        let Some(service) = service.filter(|service| service.endpoint.crosses_nodes()) else {
+            continue;
+        };
         let mut is_affected = |consumer: &Ready<'_>| {
             let is_spread = service.endpoint.is_spread();
             scores += if is_spread { service.pool.size() } else { 0 };
@@ -257,7 +266,7 @@ fn remote_paths(store: &Store, ends: &BTreeSet<&Key>, now: Timestamp) -> Effects
         let found: Vec<_> = match consumers {
             Some(consumers) => {
                 let affected = consumers.into_iter().filter(is_affected);
-                affected.map(|it| Effect::Consumer(it.key.clone())).collect()
+                affected.map(|consumer| Effect::Consumer(consumer.key.clone())).collect()
             }
             None => store
                 .consumers(service.policy)

@@ -92,7 +92,7 @@ impl Suspects {
         self.consumers = conflicts.contested(&key).cloned().collect();
         let policy = store.policies().get(&key).filter(|_| breadth == Breadth::All);
         self.candidates =
-            policy.iter().flat_map(|it| store.candidates(it, None)).cloned().collect();
+            policy.iter().flat_map(|policy| store.candidates(policy, None)).cloned().collect();
         self.opened = Some(key);
         None
     }

@@ -32,7 +32,7 @@ pub fn review(
     };
     // Stored but absent means that only a finalizer holds it.
     let Some(policy) = store.policies().get(key) else { return without_entry() };
-    if !source.judgement(key).is_some_and(|it| stored.is_of(&it)) {
+    if !source.judgement(key).is_some_and(|judgement| stored.is_of(&judgement)) {
         return Need::Nothing;
     }
     let is_due = !ttl.is_zero() && policy.vpc.is_some();

@@ -103,11 +103,11 @@ impl Store {
     }
 
     pub fn set_policy(&mut self, key: &Key, new: Option<Box<Policy>>) -> Option<Box<Policy>> {
-        let times: Vec<_> = new.iter().flat_map(|it| it.boundaries()).collect();
+        let times: Vec<_> = new.iter().flat_map(|policy| policy.boundaries()).collect();
         let old = self.policies.set(key, new);
         self.move_boundaries(
             Boundary::Authorization(key.clone()),
-            old.iter().flat_map(|it| it.boundaries()),
+            old.iter().flat_map(|policy| policy.boundaries()),
             times,
         );
         self.review_opacity(key);
@@ -128,11 +128,11 @@ impl Store {
     }
 
     pub fn set_report(&mut self, key: &Key, new: Option<Box<Report>>) -> Option<Box<Report>> {
-        let times: Vec<_> = new.iter().flat_map(|it| it.expiries()).collect();
+        let times: Vec<_> = new.iter().flat_map(|report| report.expiries()).collect();
         let old = self.reports.set(key, new);
         self.move_boundaries(
             Boundary::Expiry(key.clone()),
-            old.iter().flat_map(|it| it.expiries()),
+            old.iter().flat_map(|report| report.expiries()),
             times,
         );
         old
@@ -268,7 +268,10 @@ impl Store {
         node: Option<&'a str>,
     ) -> impl Iterator<Item = &'a Key> {
         let vpc = policy.vpc.as_ref().map(|pin| &pin.key);
-        policy.selector.iter().flat_map(move |it| self.attachments.candidates(it, vpc, node))
+        policy
+            .selector
+            .iter()
+            .flat_map(move |selector| self.attachments.candidates(selector, vpc, node))
     }
 
     /// The boundaries later than `time`, soonest first.

@@ -49,12 +49,15 @@ impl Policy {
                 .consumer_vpc_ref
                 .map(|vpc| VpcPin { key: key.sibling(&vpc.name), uid: vpc.uid.into() }),
             frontend: spec.frontend.map(|frontend| frontend.address.0),
-            valid_until: spec.authorization.and_then(|it| it.valid_until).map(|time| time.0),
+            valid_until: spec
+                .authorization
+                .and_then(|authorization| authorization.valid_until)
+                .map(|time| time.0),
             protocol_ports: spec
                 .protocol_ports
                 .iter()
                 .flatten()
-                .map(|it| (it.protocol, it.port.get()))
+                .map(|entry| (entry.protocol, entry.port.get()))
                 .collect(),
             region: non_empty(spec.region),
         })
@@ -148,6 +151,8 @@ impl Policies {
     pub(super) fn candidates(&self, attachment: &Attachment) -> impl Iterator<Item = &Policy> {
         let scopes = [Some(attachment.vpc.clone()), None].into_iter();
         let selectors = scopes.filter_map(|vpc| self.by_selector.get(&vpc));
-        selectors.flat_map(|it| it.candidates(&attachment.labels)).filter_map(|key| self.get(key))
+        selectors
+            .flat_map(|index| index.candidates(&attachment.labels))
+            .filter_map(|key| self.get(key))
     }
 }

@@ -86,7 +86,7 @@ impl Pools {
 
     /// The sources that select or name the attachment.
     pub fn matching(&self, attachment: &Attachment) -> impl Iterator<Item = Selection> {
-        let selects = |source: &&Selection| matches!(source, Selection::Selected(it) if it.matches(&attachment.labels));
+        let selects = |source: &&Selection| matches!(source, Selection::Selected(selector) if selector.matches(&attachment.labels));
         let selecting = self.by_selector.candidates(&attachment.labels).filter(selects).cloned();
         selecting.chain([Selection::Named(attachment.key.clone())])
     }
@@ -125,7 +125,7 @@ impl Pools {
                     self.by_selector.edit(Edit::Add, selector, source);
                     let candidates = attachments.candidates(selector, None, None);
                     let candidates = candidates.filter_map(|key| attachments.get(key));
-                    candidates.filter(|it| selector.matches(&it.labels)).collect()
+                    candidates.filter(|attachment| selector.matches(&attachment.labels)).collect()
                 }
             };
             let mut pool = Pool::default();

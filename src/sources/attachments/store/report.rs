@@ -109,8 +109,10 @@ impl Reports {
             .filter_map(|key| self.all.get(key))
             .filter(|report| report.endpoint_uid == endpoint.uid)
             .flat_map(|report| &report.entries)
-            .filter(|it| {
-                it.producer == producer.key && it.uid == producer.uid && it.node == producer.node
+            .filter(|entry| {
+                entry.producer == producer.key
+                    && entry.uid == producer.uid
+                    && entry.node == producer.node
             })
             .min_by_key(|entry| std::cmp::Reverse(entry.renewed))
     }
