@@ -23,8 +23,8 @@ impl AttachmentSource {
             _ => behind_bgp_object(self.store(), &update).into_iter().cloned().collect(),
         };
         let moving = touched.first().filter(|_| matches!(update, Update::Attachment(..)));
-        let (mut sources, before) =
-            (self.sources_of(&touched), moving.and_then(|key| self.placement(key)));
+        let (mut selections, before) =
+            (self.selections_of(&touched), moving.and_then(|key| self.placement(key)));
 
         let requeues = self.tracker.apply(update);
         let after = moving.and_then(|key| self.placement(key));
@@ -35,9 +35,9 @@ impl AttachmentSource {
                 self.move_attachment(key, before, after, cx);
             }
         }
-        sources.append(&mut self.sources_of(&touched));
+        selections.append(&mut self.selections_of(&touched));
 
-        sources.into_iter().for_each(|source| self.requeue_sets_of(source, is_local, cx));
+        selections.into_iter().for_each(|selection| self.requeue_sets_of(selection, is_local, cx));
         self.to_rebind.extend(touched);
 
         // A producer's fan-out must not hold up a new consumer. Only `exact` tells them apart.
@@ -160,26 +160,26 @@ impl AttachmentSource {
         }
     }
 
-    /// The pools that these attachments belong to.
-    fn sources_of(&self, attachments: &[Key]) -> BTreeSet<Selection> {
+    /// The selections of the pools that these attachments belong to.
+    fn selections_of(&self, attachments: &[Key]) -> BTreeSet<Selection> {
         let store = self.store();
         let attachments = attachments.iter().filter_map(|key| store.attachments().get(key));
         attachments
-            .flat_map(|attachment| store.sources_matching(attachment))
+            .flat_map(|attachment| store.selections_matching(attachment))
             .filter(|selection| store.pool_of(selection).is_some())
             .collect()
     }
 
-    fn requeue_sets_of(&mut self, source: Selection, is_local: bool, cx: &mut Context) {
-        let pool = |crosses_nodes| Set::Pool { source: source.clone(), crosses_nodes };
+    fn requeue_sets_of(&mut self, selection: Selection, is_local: bool, cx: &mut Context) {
+        let pool = |crosses_nodes| Set::Pool { selection: selection.clone(), crosses_nodes };
         let mut sets = vec![pool(true)];
         if is_local {
             let endpoints =
-                self.store().pool_of(&source).into_iter().flat_map(|pool| pool.endpoints());
+                self.store().pool_of(&selection).into_iter().flat_map(|pool| pool.endpoints());
             let spread = endpoints.filter(|key| {
                 self.store().endpoint(key).is_some_and(|endpoint| endpoint.is_spread())
             });
-            sets.extend([pool(false), Set::First(source.clone())]);
+            sets.extend([pool(false), Set::First(selection.clone())]);
             sets.extend(spread.cloned().map(Set::Spread));
         }
         sets.iter().for_each(|set| cx.requeue_set(SetId::of(set)));

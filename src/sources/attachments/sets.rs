@@ -12,7 +12,7 @@ use crate::model::{Key, Member, NodeId, SetId};
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Set {
     /// The attachments that may keep their flows.
-    Pool { source: Selection, crosses_nodes: bool },
+    Pool { selection: Selection, crosses_nodes: bool },
     /// The one here that a Single endpoint's new flows go to.
     First(Selection),
     /// Those here that this Spread endpoint's new flows go to.
@@ -21,10 +21,10 @@ pub enum Set {
 
 impl Set {
     /// Where the endpoint's consumers send new flows if it has producers here.
-    pub fn local_to(endpoint: &Endpoint, source: &Selection) -> Self {
+    pub fn local_to(endpoint: &Endpoint, selection: &Selection) -> Self {
         match endpoint.is_spread() {
             true => Self::Spread(endpoint.key.clone()),
-            false => Self::First(source.clone()),
+            false => Self::First(selection.clone()),
         }
     }
 }
@@ -46,11 +46,11 @@ impl ProducerSets for AttachmentSource {
 
     fn members(&self, id: SetId) -> Vec<Member> {
         let members = self.sets.get(&id).and_then(|set| match set {
-            Set::Pool { source, crosses_nodes } => self.pool(source, *crosses_nodes),
-            Set::First(source) => self.local(source, None),
+            Set::Pool { selection, crosses_nodes } => self.pool(selection, *crosses_nodes),
+            Set::First(selection) => self.local(selection, None),
             Set::Spread(key) => {
                 let endpoint = self.store().endpoint(key)?;
-                self.local(endpoint.source.as_ref().ok()?, Some(endpoint))
+                self.local(endpoint.selection.as_ref().ok()?, Some(endpoint))
             }
         });
         members.unwrap_or_default()
@@ -58,9 +58,9 @@ impl ProducerSets for AttachmentSource {
 }
 
 impl AttachmentSource {
-    fn pool(&self, source: &Selection, crosses_nodes: bool) -> Option<Vec<Member>> {
+    fn pool(&self, selection: &Selection, crosses_nodes: bool) -> Option<Vec<Member>> {
         let store = self.store();
-        let (pool, all) = (store.pool_of(source)?, store.attachments());
+        let (pool, all) = (store.pool_of(selection)?, store.attachments());
         Some(match crosses_nodes {
             true => pool
                 .belonging()
@@ -74,9 +74,9 @@ impl AttachmentSource {
         })
     }
 
-    fn local(&self, source: &Selection, spread: Option<&Endpoint>) -> Option<Vec<Member>> {
+    fn local(&self, selection: &Selection, spread: Option<&Endpoint>) -> Option<Vec<Member>> {
         let store = self.store();
-        let (pool, all) = (store.pool_of(source)?, store.attachments());
+        let (pool, all) = (store.pool_of(selection)?, store.attachments());
         let ready = pool.on(&self.node).filter_map(|key| all.ready(key));
         let mut members: Vec<_> = match spread {
             None => ready.take(1).map(|producer| self.member(&producer, Some(0))).collect(),

@@ -95,7 +95,7 @@ fn no_producer(service: &Service<'_>, consumer: Ready<'_>) -> String {
             consumer.node
         );
     }
-    let matches = |attachment: &&Attachment| match &service.endpoint.source {
+    let matches = |attachment: &&Attachment| match &service.endpoint.selection {
         Ok(Selection::Named(key)) => *key == attachment.key,
         Ok(Selection::Selected(selector)) => selector.matches(&attachment.labels),
         Err(_) => false,

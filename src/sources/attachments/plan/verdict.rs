@@ -182,7 +182,7 @@ fn check_fit(policy: &Policy, endpoint: &Endpoint) -> Result<(), String> {
     if let Err(error) = &policy.selector {
         return Err(format!("attachmentSelector is invalid: {error}"));
     }
-    if let Err(error) = &endpoint.source {
+    if let Err(error) = &endpoint.selection {
         return Err(format!("the attachmentSelector of ServiceEndpoint {key} is invalid: {error}"));
     }
     if let Some(frontend) =

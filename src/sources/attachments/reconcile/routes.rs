@@ -139,7 +139,7 @@ fn carrying(service: &Service<'_>, consumer: Ready<'_>, path: &plan::Path) -> Op
         path.producers.iter().filter_map(|producer| attachments.get(&producer.peer.key));
     match path.reach {
         Reach::Local => {
-            let set = Set::local_to(service.endpoint, service.endpoint.source.as_ref().ok()?);
+            let set = Set::local_to(service.endpoint, service.endpoint.selection.as_ref().ok()?);
             let pick = Pick::Among {
                 set: SetId::of(&set),
                 for_each_datagram: service.endpoint.is_spread(),
@@ -183,7 +183,7 @@ fn inbound(service: &Service<'_>, consumer: Ready<'_>, producer: &Attachment) ->
 fn route(service: &Service<'_>, consumer: Ready<'_>, pick: Pick) -> Option<Wanted> {
     let endpoint = service.endpoint;
     let pool = Set::Pool {
-        source: endpoint.source.clone().ok()?,
+        selection: endpoint.selection.clone().ok()?,
         crosses_nodes: endpoint.crosses_nodes(),
     };
     let access = Access {

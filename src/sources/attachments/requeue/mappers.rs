@@ -232,14 +232,14 @@ fn remote_paths(store: &Store, ends: &BTreeSet<&Key>, now: Timestamp) -> Effects
 
     // `None` stands for all of a policy's consumers.
     let mut suspects: BTreeMap<&Key, Option<Vec<Ready<'_>>>> = BTreeMap::new();
-    let mut sources = BTreeSet::new();
+    let mut selections = BTreeSet::new();
     for end in ends.iter().filter_map(|key| store.attachments().ready(key)) {
         for policy in store.policies_selecting(end) {
             suspects.entry(&policy.key).or_default().get_or_insert_default().push(end);
         }
-        sources.extend(store.sources_matching(end.get()));
+        selections.extend(store.selections_matching(end.get()));
     }
-    for pool in sources.iter().filter_map(|source| store.pool_of(source)) {
+    for pool in selections.iter().filter_map(|selection| store.pool_of(selection)) {
         let is_first = pool.first().is_some_and(|first| ends.contains(first));
         let may_be_chosen =
             |key: &&Key| is_first || store.endpoint(key).is_some_and(Endpoint::is_spread);

@@ -18,7 +18,7 @@ pub struct Endpoint {
     pub port: Port,
     pub delivery: DeliveryMode,
     pub distribution: Distribution,
-    pub source: Result<Selection, SelectorError>,
+    pub selection: Result<Selection, SelectorError>,
     pub region: Option<Name>,
     /// Read by the prober alone.
     pub health_check: Option<HealthCheck>,
@@ -36,7 +36,7 @@ impl Endpoint {
         key: &Key,
         Object { metadata, spec, .. }: Object<EndpointSpec>,
     ) -> Result<Self, String> {
-        let source = match (spec.attachment_ref, spec.attachment_selector) {
+        let selection = match (spec.attachment_ref, spec.attachment_selector) {
             (Some(named), None) => Ok(Selection::Named(Key::new(&named.namespace, &named.name))),
             (None, Some(selector)) => selector.try_into().map(Arc::new).map(Selection::Selected),
             _ => return Err("spec: set exactly one of attachmentRef and attachmentSelector".into()),
@@ -50,7 +50,7 @@ impl Endpoint {
             port: spec.port,
             delivery: spec.delivery_mode,
             distribution: spec.distribution.unwrap_or_default(),
-            source,
+            selection,
             region: non_empty(spec.region),
             health_check: spec.health_check,
         })

@@ -115,12 +115,13 @@ impl Store {
     }
 
     pub fn set_endpoint(&mut self, key: &Key, new: Option<Box<Endpoint>>) -> Option<Box<Endpoint>> {
-        let source = |endpoint: &Option<Box<Endpoint>>| endpoint.as_ref()?.source.clone().ok();
-        let new_source = source(&new);
+        let selection =
+            |endpoint: &Option<Box<Endpoint>>| endpoint.as_ref()?.selection.clone().ok();
+        let new_selection = selection(&new);
         Edit::when(new.as_deref().is_some_and(Endpoint::is_spread))
             .apply(&mut self.spread_endpoints, key);
         let old = replace(&mut self.endpoints, key.clone(), new);
-        self.pools.move_endpoint(key, source(&old), new_source, &self.attachments);
+        self.pools.move_endpoint(key, selection(&old), new_selection, &self.attachments);
         for policy in self.policies.of_endpoint(key).cloned().collect::<Vec<_>>() {
             self.review_opacity(&policy);
         }
@@ -220,21 +221,21 @@ impl Store {
 
     /// The endpoint's producers, unless it names them in an invalid way.
     pub fn pool(&self, endpoint: &Endpoint) -> Option<&Pool> {
-        self.pools.get(endpoint.source.as_ref().ok()?)
+        self.pools.get(endpoint.selection.as_ref().ok()?)
     }
 
-    pub fn pool_of(&self, source: &Selection) -> Option<&Pool> {
-        self.pools.get(source)
+    pub fn pool_of(&self, selection: &Selection) -> Option<&Pool> {
+        self.pools.get(selection)
     }
 
     /// The ways of naming producers that would take in the attachment.
-    pub fn sources_matching(&self, attachment: &Attachment) -> impl Iterator<Item = Selection> {
+    pub fn selections_matching(&self, attachment: &Attachment) -> impl Iterator<Item = Selection> {
         self.pools.matching(attachment)
     }
 
     /// The pools that select or name the attachment, ready or not.
     pub fn pools_matching(&self, attachment: &Attachment) -> Vec<&Pool> {
-        self.pools.matching(attachment).filter_map(|source| self.pools.get(&source)).collect()
+        self.pools.matching(attachment).filter_map(|selection| self.pools.get(&selection)).collect()
     }
 
     /// The policies whose selector matches and whose `consumerVPCRef`, if set, names the VPC.

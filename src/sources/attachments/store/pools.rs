@@ -80,20 +80,20 @@ pub struct Pools {
 }
 
 impl Pools {
-    pub fn get(&self, source: &Selection) -> Option<&Pool> {
-        self.all.get(source)
+    pub fn get(&self, selection: &Selection) -> Option<&Pool> {
+        self.all.get(selection)
     }
 
-    /// The sources that select or name the attachment.
+    /// The selections that match or name the attachment.
     pub fn matching(&self, attachment: &Attachment) -> impl Iterator<Item = Selection> {
-        let selects = |source: &&Selection| matches!(source, Selection::Selected(selector) if selector.matches(&attachment.labels));
+        let selects = |selection: &&Selection| matches!(selection, Selection::Selected(selector) if selector.matches(&attachment.labels));
         let selecting = self.by_selector.candidates(&attachment.labels).filter(selects).cloned();
         selecting.chain([Selection::Named(attachment.key.clone())])
     }
 
     pub fn edit_producer(&mut self, edit: Edit, attachment: &Attachment) {
-        for source in self.matching(attachment).collect::<Vec<_>>() {
-            if let Some(pool) = self.all.get_mut(&source) {
+        for selection in self.matching(attachment).collect::<Vec<_>>() {
+            if let Some(pool) = self.all.get_mut(&selection) {
                 pool.edit(edit, attachment);
             }
         }
@@ -117,12 +117,12 @@ impl Pools {
         }
     }
 
-    fn join(&mut self, endpoint: &Key, source: Selection, attachments: &Attachments) {
-        let pool = self.all.entry(source).or_insert_with_key(|source| {
-            let members: Vec<_> = match source {
+    fn join(&mut self, endpoint: &Key, selection: Selection, attachments: &Attachments) {
+        let pool = self.all.entry(selection).or_insert_with_key(|selection| {
+            let members: Vec<_> = match selection {
                 Selection::Named(key) => attachments.get(key).into_iter().collect(),
                 Selection::Selected(selector) => {
-                    self.by_selector.edit(Edit::Add, selector, source);
+                    self.by_selector.edit(Edit::Add, selector, selection);
                     let candidates = attachments.candidates(selector, None, None);
                     let candidates = candidates.filter_map(|key| attachments.get(key));
                     candidates.filter(|attachment| selector.matches(&attachment.labels)).collect()
@@ -135,13 +135,13 @@ impl Pools {
         pool.endpoints.insert(endpoint.clone());
     }
 
-    fn leave(&mut self, endpoint: &Key, source: &Selection) {
-        let Some(pool) = self.all.get_mut(source) else { return };
+    fn leave(&mut self, endpoint: &Key, selection: &Selection) {
+        let Some(pool) = self.all.get_mut(selection) else { return };
         pool.endpoints.remove(endpoint);
         if pool.endpoints.is_empty() {
-            self.all.remove(source);
-            if let Selection::Selected(selector) = source {
-                self.by_selector.edit(Edit::Remove, selector, source);
+            self.all.remove(selection);
+            if let Selection::Selected(selector) = selection {
+                self.by_selector.edit(Edit::Remove, selector, selection);
             }
         }
     }
