@@ -1,4 +1,4 @@
-//! The planner: verdicts, producer choice, SIDs, claims and routes, as pure functions of a cell and
+//! The planner: verdicts, producer choice, SIDs, claims and routes, as pure functions of a store and
 //! a time. The agent and every command share it.
 
 mod choice;

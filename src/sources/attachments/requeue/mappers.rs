@@ -1,4 +1,4 @@
-//! One mapper for each kind of event. Each applies the change to the cell, compares what policies
+//! One mapper for each kind of event. Each applies the change to the store, compares what policies
 //! read before and after, and names those that are affected.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

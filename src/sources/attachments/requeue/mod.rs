@@ -72,7 +72,7 @@ pub struct Requeue {
     pub cause: Cause,
 }
 
-/// A cell, its conflicts and the time that they were judged at.
+/// A store, its conflicts and the time that they were judged at.
 pub struct Tracker {
     store: Store,
     conflicts: Conflicts,
@@ -90,7 +90,7 @@ impl Tracker {
         Self { store, conflicts, fresh, backlog, mode, now: Timestamp::UNIX_EPOCH }
     }
 
-    /// Fills the cell before `begin`, without working out any consequence.
+    /// Fills the store before `begin`, without working out any consequence.
     pub fn load(&mut self, update: Update) {
         self.store.apply(update);
     }

@@ -1,4 +1,4 @@
-//! One change to a cell, and how to decode it from an object's JSON.
+//! One change to the store, and how to decode it from an object's JSON.
 
 use super::{Attachment, Endpoint, Policy, Report, Router, Vpc, Vrf};
 use crate::api::{PlatformKind, parse};
