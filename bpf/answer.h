@@ -93,9 +93,8 @@ __noinline int become_error(struct __sk_buff *skb, bool is_about_quoted, __u32 m
                          length) != 0;
 }
 
-/* With the numbers that make its receiver believe it. */
-__noinline int become_reset(struct __sk_buff *skb) {
-    CURRENT_PACKET(-1);
+/* Writes the answer to packet->header, with the numbers that make its receiver believe it. */
+static __always_inline void write_reset(const struct __sk_buff *skb, struct packet *packet) {
     struct header *about = &packet->header;
     struct reset *reset = (void *)(packet->scratch + PAYLOAD_AT);
     *reset = (struct reset){
@@ -113,7 +112,12 @@ __noinline int become_reset(struct __sk_buff *skb) {
     }
     reset->checksum =
         ~fold(add_sum(reset, sizeof *reset, pseudo_sum(about, IPPROTO_TCP, sizeof *reset)));
-    return become_answer(skb, packet, about, IPPROTO_TCP, sizeof *reset) != 0;
+}
+
+__noinline int become_reset(struct __sk_buff *skb) {
+    CURRENT_PACKET(-1);
+    write_reset(skb, packet);
+    return become_answer(skb, packet, &packet->header, IPPROTO_TCP, sizeof(struct reset)) != 0;
 }
 
 /* A router inside the fabric says that a wrapped packet was too big. This makes it an error about

@@ -64,7 +64,7 @@ __noinline int deliver(struct __sk_buff *skb) {
                   bpf_redirect_neigh(ifindex, NULL, 0, 0) == TCX_REDIRECT;
     else if (is_request)
         is_sent = send_to_producer(skb, packet, interface, ifindex);
-    else /* The flow remembers the consumer's MAC, so an answer waits for no neighbour discovery. */
-        is_sent = send_with_macs(skb, &packet->flow.return_to, ifindex, interface->has_peer);
+    else
+        is_sent = send_to_consumer(skb, &packet->flow, interface, ifindex);
     return !is_sent ? OUTCOME_FAILED : is_request ? OUTCOME_REQUEST : OUTCOME_REPLY;
 }

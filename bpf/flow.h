@@ -10,6 +10,12 @@
 /* The count of an account that is being deleted. */
 #define ACCOUNT_CLOSED (1ull << 62)
 
+/* A connection outlives its producer's place in the set, so a flow into the tunnel remembers the
+ * node. */
+static __always_inline __u64 *producers_node(struct flow *flow) {
+    return (__u64 *)&flow->return_to.words[2];
+}
+
 static __always_inline bool is_closed(const struct flow *flow) {
     return (flow->ended[0] & flow->ended[1] & TCP_FIN) |
            ((flow->ended[0] | flow->ended[1]) & TCP_RST);
@@ -88,13 +94,18 @@ static __always_inline void move_flow(struct flow *flow, __u32 account) {
     }
 }
 
+/* Leaves the flow only its late replies. */
+static __always_inline void forget_choice(const struct flow *flow) {
+    struct tuple *chosen = bpf_map_lookup_elem(&choices, &flow->dialled);
+    if (chosen && same_tuple(chosen, &flow->served))
+        bpf_map_delete_elem(&choices, &flow->dialled);
+}
+
 /* Deletes the flow, unless a packet has renewed it since the caller judged it by `last_seen`. */
 static __noinline bool forget_flow(struct flow *flow, __u64 last_seen) {
     if (!last_seen || __sync_val_compare_and_swap(&flow->last_seen, last_seen, 0) != last_seen)
         return false;
-    struct tuple *chosen = bpf_map_lookup_elem(&choices, &flow->dialled);
-    if (chosen && same_tuple(chosen, &flow->served))
-        bpf_map_delete_elem(&choices, &flow->dialled);
+    forget_choice(flow);
     discount_flow(flow->account);
     bpf_map_delete_elem(&flows, &flow->served);
     return true;

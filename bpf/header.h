@@ -55,6 +55,10 @@ static __always_inline bool is_syn(const struct header *header) {
     return (header->tcp_flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
 }
 
+static __always_inline bool is_under_way(const struct header *header) {
+    return header->protocol == IPPROTO_TCP && !is_syn(header);
+}
+
 static __always_inline bool is_icmp(const struct header *header) {
     return header->piece == WHOLE &&
            header->protocol == (header->is_ipv4 ? IPPROTO_ICMP : IPPROTO_ICMPV6);

@@ -36,6 +36,8 @@
 #define ROUTE_CHECKS_SOURCE 4u
 /* Without a producer the packet is passed on, since the address is not ours alone. */
 #define ROUTE_FALLS_THROUGH 8u
+/* The bits from this one up are the seconds for which a consumer keeps its producer. */
+#define ROUTE_AFFINITY_SHIFT 8u
 /* The low bits of a VXLAN network identifier. The rest are a key's tag. */
 #define TUNNEL_KIND_BITS 2u
 #define TUNNEL_REQUEST 0u
@@ -172,7 +174,7 @@ struct route {
     __u64 deadline;
     /* The set that new flows pick from, unless `producer` is given. */
     __u64 picks;
-    /* The set that an open flow's producer must stay in. With 0, any of this node's will do. */
+    /* The set of those that may keep their flows. With 0, any of this node's will do. */
     __u64 pool;
     __u64 producer;
     /* The hop that stands for `producer`, if that is across the fabric. */
@@ -216,9 +218,25 @@ struct member {
     __u16 port;
     /* `RANKS` for one that takes no new flows. */
     __u16 rank;
-    __u32 padding;
+    /* It keeps its UDP sockets. */
+    __u32 is_serving;
 };
 _Static_assert(sizeof(struct member) == 32, "differs from Rust");
+
+/* The producer of a route's last new flow, and when that was. */
+struct affinity {
+    __u64 producer;
+    __u64 used;
+};
+_Static_assert(sizeof(struct affinity) == 16, "differs from Rust");
+
+struct port_key {
+    __u32 interface;
+    __u16 port;
+    __u8 protocol;
+    __u8 is_ipv4;
+};
+_Static_assert(sizeof(struct port_key) == 8, "differs from Rust");
 
 /* An address that a hop dials or serves, where stray packets are dropped. */
 struct guard {
@@ -257,7 +275,8 @@ struct flow {
     __u64 producer;
     /* 0 once it is being deleted. */
     __u64 last_seen;
-    /* The MAC addresses for a local consumer, or the node of one behind the tunnel. */
+    /* The MAC addresses for a local consumer, or the node of one behind the tunnel. In a flow into */
+    /* the tunnel, the ID of the producer's node follows the consumer's own MAC. */
     struct address return_to;
     /* Whose quota it counts against. */
     __u32 account;

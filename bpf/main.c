@@ -1,6 +1,6 @@
-/* The programs: four that are attached to interfaces, and one that the agent runs. */
-#include "match.h"
+/* The programs: four that are attached to interfaces, and two that the agent runs. */
 #include "report.h"
+#include "sweep.h"
 
 /* No GPL-only helper is used. */
 char LICENSE[] SEC("license") = "Apache-2.0";
@@ -35,11 +35,13 @@ int from_workload(struct __sk_buff *skb) {
     return finish(is_wrapped(&packet->header) ? OUTCOME_BAD_GRANT : handle(skb, packet));
 }
 
-/* Only looks: it never changes or stops a packet. */
+/* It never changes or stops a packet. */
 SEC("classifier")
 int toward_workload(struct __sk_buff *skb) {
     CURRENT_PACKET(TCX_NEXT);
     const struct header *header = &packet->header;
+    if (skb->mark == UNFILTERED_MARK)
+        return TCX_PASS;
     if (skb->mark == OUR_MARK || !read_packet(skb, &packet->header) || !has_ports(header) ||
         !is_own_port(header->port[SOURCE]) || (header->protocol == IPPROTO_TCP && !is_syn(header)))
         return TCX_NEXT;
@@ -78,9 +80,19 @@ int from_tunnel(struct __sk_buff *skb) {
     return finish(outcome);
 }
 
-/* Each run looks at one slot. */
 SEC("classifier")
-int sweep(struct __sk_buff *skb __attribute__((unused))) {
-    sweep_next(bpf_ktime_get_boot_ns());
+int sweep(struct __sk_buff *skb) {
+    struct packet *packet = start_packet();
+    if (packet)
+        sweep_next(skb, packet);
+    return TCX_DROP;
+}
+
+/* The frame's payload is a node's old address, and then its new one. */
+SEC("classifier")
+int readdress(struct __sk_buff *skb) {
+    struct address addresses[2];
+    if (!bpf_skb_load_bytes(skb, ETH_HLEN, addresses, sizeof addresses))
+        readdress_next(&addresses[0], &addresses[1]);
     return TCX_DROP;
 }

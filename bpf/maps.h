@@ -11,6 +11,7 @@
 
 /* A tcx program's verdicts, which older headers lack. */
 #define TCX_NEXT (-1)
+#define TCX_PASS 0
 #define TCX_DROP 2
 #define TCX_REDIRECT 7
 
@@ -55,6 +56,10 @@ MAP(ring, ARRAY, __u32, struct ring, 1, 0);
 MAP(rate_limits, LRU_HASH, __u64, __u64, 4096, 0);
 /* Tuples on which a workload has had traffic that is not ours. */
 MAP(direct_ports, LRU_HASH, struct tuple, __u8, 8192, 0);
+/* By route. The agent deletes an entry with its route. */
+SPARSE_MAP(affinities, __u64, struct affinity, 1);
+/* The ports at which a producer's socket has been seen from the host. */
+MAP(visible_ports, LRU_HASH, struct port_key, __u8, 4096, 0);
 /* A datagram's fragments arrive microseconds apart, too soon for a flood to evict its entry. */
 MAP(fragments, LRU_HASH, struct fragment_key, struct fragment, MAX_FRAGMENTS, 0);
 MAP(outcomes, PERCPU_ARRAY, __u32, __u64, OUTCOME_COUNT, 0);

@@ -2,10 +2,10 @@
  * OUTCOME_PASSED if the packet is not of its kind, or the reason to drop it. */
 #pragma once
 
+#include "affinity.h"
 #include "deliver.h"
 #include "fragment.h"
 #include "open.h"
-#include "producer.h"
 
 /* Checks packet->flow against its route and its producer as they are now. */
 __noinline int check_flow(void) {
@@ -36,7 +36,7 @@ static __always_inline enum outcome start_flow(struct __sk_buff *skb, struct pac
     if (packet->route.flags & ROUTE_CHECKS_SOURCE &&
         !is_guarded(packet->from, &dialled->client, GUARD_SOURCE))
         return OUTCOME_BAD_SOURCE;
-    enum outcome outcome = pick_producer(skb);
+    enum outcome outcome = assign_producer(skb, packet);
     if (outcome == OUTCOME_NO_PRODUCER && packet->route.flags & ROUTE_FALLS_THROUGH)
         return OUTCOME_PASSED;
     if (outcome == CONTINUE)
@@ -47,9 +47,12 @@ static __always_inline enum outcome start_flow(struct __sk_buff *skb, struct pac
 }
 
 /* Its consumer is about to get a reset. */
-static __always_inline enum outcome cut_off(struct flow *flow, enum outcome outcome) {
-    if (flow && flow->served.protocol == IPPROTO_TCP)
+static __always_inline enum outcome cut_off(struct flow *flow, const struct header *header,
+                                            enum outcome outcome) {
+    if (flow && header->protocol == IPPROTO_TCP) {
+        note_packet(flow, header, TO_PRODUCER);
         flow->ended[TO_CONSUMER] |= TCP_RST;
+    }
     return outcome;
 }
 
@@ -58,22 +61,30 @@ __noinline int match_request(struct __sk_buff *skb) {
     const struct header *header = &packet->header;
     const struct tuple dialled = tuple_of(header, packet->from, DESTINATION);
     struct flow *flow = load_dialled_flow(packet, &dialled);
-    if (!load_route())
-        return flow && !is_syn(header) ? cut_off(flow, OUTCOME_WITHDRAWN) : OUTCOME_PASSED;
+    if (!load_route()) {
+        if (flow && is_under_way(header))
+            return cut_off(flow, header, OUTCOME_WITHDRAWN);
+        /* The address may be someone's real one again. */
+        if (flow)
+            forget_choice(flow);
+        packet->has_flow = false;
+        return OUTCOME_PASSED;
+    }
     if (packet->route.deadline <= packet->now)
-        return cut_off(flow, OUTCOME_EXPIRED);
+        return cut_off(flow, header, OUTCOME_EXPIRED);
 
     bool is_tcp = header->protocol == IPPROTO_TCP;
     bool is_valid = flow && packet->flow.route == packet->route.id && keep_producer(packet);
-    if (flow && is_tcp && !is_syn(header) && !is_valid)
-        return cut_off(flow, OUTCOME_WITHDRAWN);
+    if (flow && is_under_way(header) && !is_valid)
+        return cut_off(flow, header, OUTCOME_WITHDRAWN);
 
     enum outcome outcome;
-    if (is_valid && (is_tcp ? !is_syn(header) : is_still_preferred(skb, packet))) {
+    if (is_valid && (is_tcp ? !is_syn(header) : is_still_usable(skb, packet))) {
         outcome = check_sender(packet);
     } else {
         outcome = start_flow(skb, packet, !is_valid || (is_tcp && is_closed(&packet->flow)));
-        flow = outcome == CONTINUE ? load_dialled_flow(packet, &dialled) : NULL;
+        const struct tuple served = packet->flow.served;
+        flow = outcome == CONTINUE ? load_flow(packet, &served) : NULL;
     }
     if (outcome != CONTINUE || !flow)
         return outcome == CONTINUE ? OUTCOME_FLOWS_FULL : outcome;
@@ -87,6 +98,8 @@ __noinline int match_request(struct __sk_buff *skb) {
         move_flow(flow, packet->route.consumer);
     } else {
         read_return_macs(skb, &packet->flow.return_to);
+        if (packet->flow.served.hop & TUNNEL_PRODUCER_HOP)
+            *producers_node(&packet->flow) = packet->member.node;
     }
     flow->return_to = packet->flow.return_to;
     return CONTINUE;
@@ -164,7 +177,8 @@ static __always_inline enum outcome handle(struct __sk_buff *skb, struct packet 
     if (outcome == OUTCOME_PASSED)
         outcome = check_guards(packet);
     if (outcome == OUTCOME_NOT_ALLOWED || outcome == OUTCOME_NO_PRODUCER ||
-        outcome == OUTCOME_WITHDRAWN || outcome == OUTCOME_EXPIRED)
+        outcome == OUTCOME_WITHDRAWN || outcome == OUTCOME_EXPIRED ||
+        (outcome == OUTCOME_NO_FLOW && is_tunnelled(packet->from)))
         refuse(skb, packet);
     return outcome;
 }

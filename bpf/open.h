@@ -5,6 +5,7 @@
 #include "route.h"
 
 #define PORT_ATTEMPTS 32
+#define OPEN_ATTEMPTS 2
 /* Below the ports that Linux, Windows and the BSDs give to clients. */
 #define FIRST_OWN_PORT 1024
 #define OWN_PORTS (32768 - FIRST_OWN_PORT)
@@ -30,7 +31,16 @@ __noinline int insert_flow(void) {
         count_flow(totals, flow->account);
     }
     unlock_slot(slot);
-    return is_in && !bpf_map_update_elem(&choices, &flow->dialled, &flow->served, BPF_ANY);
+    return is_in;
+}
+
+/* The hop of another node's consumer changes with that node's address, and its account does not. */
+static __always_inline bool is_same_flow(const struct flow *held, const struct flow *flow) {
+    struct tuple dialled = flow->dialled;
+    if (dialled.hop & held->dialled.hop & TUNNEL_CONSUMER_HOP && held->account == flow->account)
+        dialled.hop = held->dialled.hop;
+    return held->route == flow->route && held->producer == flow->producer &&
+           same_tuple(&held->dialled, &dialled);
 }
 
 /* A flow holds its port until it is idle even if its route is gone, so late replies reach no one.
@@ -43,9 +53,13 @@ __noinline int tenancy(bool is_shared) {
         return is_shared && bpf_map_lookup_elem(&direct_ports, &flow->served) ? PORT_TAKEN
                                                                               : PORT_FREE;
     __u64 last_seen = *(volatile __u64 *)&holder->last_seen;
-    if (last_seen && holder->route == flow->route && holder->producer == flow->producer &&
-        same_tuple(&holder->dialled, &flow->dialled))
+    if (last_seen && is_same_flow(holder, flow)) {
+        if (holder->dialled.hop != flow->dialled.hop) {
+            forget_choice(holder);
+            holder->dialled.hop = flow->dialled.hop;
+        }
         return PORT_ALREADY_OURS;
+    }
     bool may_go = flow_expiry(holder) <= packet->now ||
                   (holder->account == flow->account && is_spent(holder) &&
                    last_seen + SECOND_NS <= packet->now);
@@ -56,18 +70,19 @@ __noinline int tenancy(bool is_shared) {
  * too, the consumer may use that very port for it, so there the flow moves to a port that clients
  * do not get. The order of attempts is fixed, so that a socket finds the flow that it had before.
  */
-__noinline int find_port(void) {
+__noinline int find_port(bool only_ours) {
     CURRENT_PACKET(PORT_TAKEN);
     struct tuple *served = &packet->flow.served;
     bool is_shared =
         !is_remote(served->hop) && !is_guarded(served->hop, &served->service, GUARD_SERVED);
-    __u32 port = bpf_ntohs(served->client_port), seed = seed_of(&packet->flow.dialled);
+    __u32 port = bpf_ntohs(packet->flow.dialled.client_port),
+          seed = mix(mix_address(packet->flow.account, &served->client), port);
     if (is_shared)
         port = FIRST_OWN_PORT + port % 32768 % OWN_PORTS;
     for (int attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
         served->client_port = bpf_htons(port);
         enum tenancy found = tenancy(is_shared);
-        if (found != PORT_TAKEN)
+        if (found == PORT_ALREADY_OURS || (found == PORT_FREE && !only_ours))
             return found;
         port =
             FIRST_OWN_PORT + mix(seed, attempt) % (is_shared ? OWN_PORTS : 65536 - FIRST_OWN_PORT);
@@ -90,15 +105,23 @@ __noinline int open_flow(bool is_new) {
 
     if (is_new && route->rate && !is_within_rate(route->bucket, route->rate, packet->now))
         return OUTCOME_RATE_LIMITED;
-    enum tenancy found = find_port();
-    if (found == PORT_ALREADY_OURS) {
-        struct tuple *chosen = bpf_map_lookup_elem(&choices, &flow->dialled);
-        if (!chosen || !same_tuple(chosen, &flow->served))
-            bpf_map_update_elem(&choices, &flow->dialled, &flow->served, BPF_ANY);
-        return CONTINUE;
+    /* A connection that is under way may have a port further on than one that has come free since.
+     */
+    enum tenancy found = is_under_way(&packet->header) ? find_port(true) : PORT_TAKEN;
+    /* Another CPU may enter this very flow first, or give its port to another. */
+    for (int attempt = 0; attempt < OPEN_ATTEMPTS && found != PORT_ALREADY_OURS; attempt++) {
+        found = find_port(false);
+        packet->has_opened = found == PORT_FREE && insert_flow();
+        if (packet->has_opened || found == PORT_TAKEN)
+            break;
     }
-    packet->has_opened = found == PORT_FREE && insert_flow();
-    return packet->has_opened ? CONTINUE : OUTCOME_FLOWS_FULL;
+    if (!packet->has_opened && found != PORT_ALREADY_OURS)
+        return OUTCOME_FLOWS_FULL;
+    struct tuple *chosen = bpf_map_lookup_elem(&choices, &flow->dialled);
+    if (!chosen || !same_tuple(chosen, &flow->served))
+        bpf_map_update_elem(&choices, &flow->dialled, &flow->served,
+                            chosen ? BPF_ANY : BPF_NOEXIST);
+    return CONTINUE;
 }
 
 /* Traffic that is not ours is going to a workload from a port that our flows could have. It keeps

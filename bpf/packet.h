@@ -15,7 +15,7 @@ struct packet {
     /* These are cleared for each packet, so that nothing of the last one's can be reported. */
     struct {
         __u64 now, from, consumer, route_id;
-        /* For a request from the tunnel, the workload that it is for and the account to charge. */
+        /* For a packet from the tunnel, its flow's producer and the account to charge. */
         __u64 tunnel_producer;
         __u32 tunnel_account, direction;
         bool has_flow, has_opened, is_answered;

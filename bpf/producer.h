@@ -1,7 +1,7 @@
 /* Picks a producer for a new flow, and checks that an open flow may keep the one it has. */
 #pragma once
 
-#include "packet.h"
+#include "flow.h"
 
 #define PICK_ATTEMPTS 16
 /* A prime, so that the attempts visit different members, and not only neighbours. */
@@ -37,12 +37,10 @@ static __always_inline bool load_member(struct packet *packet, __u64 set, __u64 
     return member || !set;
 }
 
-/* The hop of this member of the set as it is now, or 0. It also sets up the way there. `grant` is
- * the hop if that way is the fabric. */
-__noinline long reach(__u64 set, __u64 producer, __u64 grant) {
+/* The hop of the producer in packet->member as it is now, or 0. It also sets up the way there.
+ * `grant` is the hop if that way is the fabric. */
+__noinline long reach(__u64 producer, __u64 grant) {
     CURRENT_PACKET(0);
-    if (!load_member(packet, set, producer))
-        return 0;
     if (!packet->member.node) {
         if (!load_workload(packet, producer) || !ifindex_of(packet->workload.interface))
             return 0;
@@ -61,15 +59,20 @@ __noinline long reach(__u64 set, __u64 producer, __u64 grant) {
     return TUNNEL_PRODUCER_HOP | producer;
 }
 
-/* Whether the producer of packet->flow still belongs, and is where it was. */
-static __always_inline bool keep_producer(const struct packet *packet) {
-    __u64 hop = packet->flow.served.hop;
-    return (__u64)reach(packet->route.pool, packet->flow.producer, hop) == hop;
+/* Whether the producer of packet->flow may keep it, and is where it was. A pod keeps its flows for
+ * as long as it is there, and an attachment only while it belongs to the pool. */
+static __always_inline bool keep_producer(struct packet *packet) {
+    struct flow *flow = &packet->flow;
+    __u64 hop = flow->served.hop;
+    if (!load_member(packet, packet->route.pool, flow->producer)) {
+        if (!(packet->route.flags & ROUTE_TO_MEMBER))
+            return false;
+        packet->member.node = is_remote(hop) ? *producers_node(flow) : 0;
+    }
+    return (__u64)reach(flow->producer, hop) == hop;
 }
 
-/* Kubernetes takes a second or more to notice that a server has crashed, and the socket table none.
- */
-static __always_inline bool is_listening(struct __sk_buff *skb, const struct packet *packet) {
+static __always_inline bool has_socket(struct __sk_buff *skb, const struct packet *packet) {
     struct bpf_sock_tuple tuple = {};
     __u32 size = packet->header.is_ipv4 ? sizeof tuple.ipv4 : sizeof tuple.ipv6;
     if (packet->header.is_ipv4) {
@@ -89,13 +92,32 @@ static __always_inline bool is_listening(struct __sk_buff *skb, const struct pac
     return true;
 }
 
+/* Kubernetes takes a second or more to notice that a server has crashed, and the socket table none.
+ * But a socket in a VM or a user-space stack is never in that table, so only one that was can be
+ * missed. */
+static __always_inline bool has_crashed(struct __sk_buff *skb, const struct packet *packet) {
+    struct port_key port = {
+        .interface = packet->workload.interface,
+        .port = packet->member.port,
+        .protocol = packet->flow.dialled.protocol,
+        .is_ipv4 = packet->header.is_ipv4,
+    };
+    __u8 seen = 1;
+    bool was_visible = bpf_map_lookup_elem(&visible_ports, &port);
+    if (!has_socket(skb, packet))
+        return was_visible;
+    if (!was_visible)
+        bpf_map_update_elem(&visible_ports, &port, &seen, BPF_ANY);
+    return false;
+}
+
 /* Of the producer that was last reached. */
 __noinline int is_doubtful(struct __sk_buff *skb) {
     CURRENT_PACKET(false);
     if (!(packet->route.flags & ROUTE_TO_MEMBER))
         return false;
     if (!packet->member.node)
-        return !is_listening(skb, packet);
+        return has_crashed(skb, packet);
     struct node *node = bpf_map_lookup_elem(&nodes, &packet->member.node);
     return node && node->silent_until > packet->now;
 }
@@ -105,7 +127,8 @@ static __always_inline bool choose(struct packet *packet, __u64 set, __u64 produ
     struct flow *flow = &packet->flow;
     flow->producer = producer;
     flow->served = flow->dialled;
-    flow->served.hop = reach(set, producer, packet->route.grant);
+    flow->served.hop =
+        load_member(packet, set, producer) ? reach(producer, packet->route.grant) : 0;
     flow->served.service = packet->route.service;
     if (packet->route.flags & ROUTE_TO_MEMBER) {
         flow->served.service = packet->member.address;
@@ -142,7 +165,7 @@ __noinline int pick_in_rank(struct __sk_buff *skb, __u32 rank, __u32 count, __u3
 }
 
 /* Sets the producer and the served tuple of packet->flow. */
-__noinline int pick_producer(struct __sk_buff *skb) {
+__noinline int pick_producer(struct __sk_buff *skb, __u32 seed) {
     CURRENT_PACKET(OUTCOME_FAILED);
     const struct route *route = &packet->route;
     if (route->producer)
@@ -151,10 +174,8 @@ __noinline int pick_producer(struct __sk_buff *skb) {
     struct set *set = bpf_map_lookup_elem(&sets, &route->picks);
     if (!set)
         return OUTCOME_NO_PRODUCER;
-    __u32 seed =
-        route->flags & ROUTE_PICKS_EACH_DATAGRAM && packet->flow.dialled.protocol == IPPROTO_UDP
-            ? bpf_get_prandom_u32()
-            : seed_of(&packet->flow.dialled);
+    if (route->flags & ROUTE_PICKS_EACH_DATAGRAM && packet->flow.dialled.protocol == IPPROTO_UDP)
+        seed = bpf_get_prandom_u32();
     enum outcome outcome = OUTCOME_NO_PRODUCER;
     __u64 last_resort = 0;
 #pragma unroll
@@ -172,19 +193,34 @@ __noinline int pick_producer(struct __sk_buff *skb) {
     return last_resort && choose(packet, route->picks, last_resort) ? CONTINUE : outcome;
 }
 
-/* Whether a UDP socket's next datagram may go where its last did. It may be a new query, which must
- * not go to a producer that is on its way out. */
-static __always_inline bool is_still_preferred(struct __sk_buff *skb, const struct packet *packet) {
-    const struct route *route = &packet->route;
-    if (route->producer)
-        return route->producer == packet->flow.producer;
-    struct set *set = bpf_map_lookup_elem(&sets, &route->picks);
-    if (!set || route->picks != route->pool || packet->member.rank >= RANKS)
+/* Ready producers of the ranks below this are all wanted, however the route's locality orders them.
+ */
+#define FIRST_FALLBACK_RANK 2
+
+/* Whether the member that was last loaded may have new flows. */
+static __always_inline bool is_wanted(const struct packet *packet) {
+    struct set *set = bpf_map_lookup_elem(&sets, &packet->route.picks);
+    __u32 rank = packet->member.rank;
+    if (!set || rank >= RANKS)
         return false;
 #pragma unroll
-    for (__u32 rank = 0; rank < RANKS; rank++) {
-        if (rank < packet->member.rank && set->counts[rank])
+    for (__u32 better = 0; better < RANKS; better++) {
+        if (rank >= FIRST_FALLBACK_RANK && better < rank && set->counts[better])
             return false;
     }
-    return !is_doubtful(skb);
+    return true;
+}
+
+/* Whether a UDP socket's next datagram goes where its last did. A pod keeps it while it serves at
+ * that address and port. An attachment is picked anew, since the datagram may be another query. */
+static __always_inline bool is_still_usable(struct __sk_buff *skb, const struct packet *packet) {
+    const struct tuple *served = &packet->flow.served;
+    const struct member *member = &packet->member;
+    if (!(packet->route.flags & ROUTE_TO_MEMBER))
+        return packet->route.producer == packet->flow.producer;
+    /* After one answered query, this is most likely another socket that was given the same port. */
+    bool seems_new = packet->flow.packets[TO_PRODUCER] == 1 && is_spent(&packet->flow);
+    return member->is_serving && (!seems_new || is_wanted(packet)) &&
+           member->port == served->service_port &&
+           same_address(&member->address, &served->service) && !is_doubtful(skb);
 }

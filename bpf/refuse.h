@@ -6,12 +6,18 @@
 
 #define REFUSALS_PER_SECOND 1000
 
-/* Tells one of this node's consumers at once that it has no route, rather than let it time out. */
+/* Tells a sender at once that its packet leads nowhere, rather than let it time out. Either end of
+ * a connection is told, but of a datagram only a consumer on this node. Across the fabric, each
+ * node tells its own end. */
 static __always_inline void refuse(struct __sk_buff *skb, struct packet *packet) {
     const struct header *header = &packet->header;
-    if (is_remote(packet->from) || packet->direction != TO_PRODUCER || !has_ports(header) ||
-        header->tcp_flags & TCP_RST ||
-        !is_within_rate(packet->from, REFUSALS_PER_SECOND, packet->now))
+    bool is_told = header->protocol == IPPROTO_TCP
+                       ? !(packet->from & FABRIC_HOP) && !(header->tcp_flags & TCP_RST)
+                       : !is_remote(packet->from) && packet->direction == TO_PRODUCER;
+    /* A producer is shared, so each of its consumers has an allowance of its own. */
+    __u64 bucket =
+        packet->direction == TO_CONSUMER ? mix(packet->from, packet->flow.account) : packet->from;
+    if (!is_told || !has_ports(header) || !is_within_rate(bucket, REFUSALS_PER_SECOND, packet->now))
         return;
     int error = header->protocol == IPPROTO_TCP ? become_reset(skb) : become_error(skb, false, 0);
     packet->is_answered = !error && send_back(skb);

@@ -140,16 +140,3 @@ __noinline int make_room(void) {
     __u32 index = displace(size, share, false);
     return index == NO_SLOT && own <= share ? grow(limits->max_flows) : index;
 }
-
-/* Frees the memory of the next flow on the ring, if it is over. */
-static __always_inline void sweep_next(__u64 now) {
-    struct ring *totals = only_entry(&ring);
-    if (!totals || !totals->size)
-        return;
-    __u32 index = totals->swept = (totals->swept + 1) % totals->size;
-    struct slot *slot = slot_at(index);
-    struct flow *flow = slot ? bpf_map_lookup_elem(&flows, &slot->served) : NULL;
-    __u64 last_seen = flow ? *(volatile __u64 *)&flow->last_seen : 0;
-    if (flow && is_over(flow, now))
-        forget_flow(flow, last_seen);
-}

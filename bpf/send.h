@@ -10,6 +10,10 @@
 /* Tells our packets from others' at an interface's egress. It avoids the bits that kube-proxy and
  * the common CNIs test. */
 #define OUR_MARK 0x3052
+/* The same for a packet that the filters after ours must not see. */
+#define UNFILTERED_MARK 0x3054
+/* Where the source of a frame is not known, and matters to nobody. */
+#define ANY_SOURCE_MAC [ETH_ALEN] = 0xee, 0xee, 0xee, 0xee, 0xee, 0xee
 
 /* The destination and source that an answer to this frame must carry. */
 static __always_inline long read_return_macs(struct __sk_buff *skb, void *macs) {
@@ -38,7 +42,7 @@ static __always_inline bool is_direct(const struct packet *packet) {
 static __noinline bool send_to_producer(struct __sk_buff *skb, const struct packet *packet,
                                         const struct interface *interface, __u32 ifindex) {
     if (is_direct(packet)) {
-        __u8 macs[2 * ETH_ALEN] = {[ETH_ALEN] = 0xee, 0xee, 0xee, 0xee, 0xee, 0xee};
+        __u8 macs[2 * ETH_ALEN] = {ANY_SOURCE_MAC};
         __builtin_memcpy(macs, packet->workload.mac, ETH_ALEN);
         return send_with_macs(skb, macs, ifindex, true);
     }
@@ -59,6 +63,16 @@ static __noinline bool send_to_producer(struct __sk_buff *skb, const struct pack
                               sizeof next, 0) == TCX_REDIRECT;
 }
 
+/* The flow remembers the consumer's MAC, so an answer waits for no neighbour discovery. */
+static __always_inline bool send_to_consumer(struct __sk_buff *skb, const struct flow *flow,
+                                             const struct interface *interface, __u32 ifindex) {
+    __u8 macs[2 * ETH_ALEN] = {ANY_SOURCE_MAC};
+    __builtin_memcpy(macs, &flow->return_to, ETH_ALEN);
+    bool knows_source = !(flow->served.hop & TUNNEL_PRODUCER_HOP);
+    return send_with_macs(skb, knows_source ? (void *)&flow->return_to : macs, ifindex,
+                          interface->has_peer);
+}
+
 static __always_inline bool send_through_tunnel(struct __sk_buff *skb, struct packet *packet,
                                                 __u64 hop) {
     __u32 kind = TUNNEL_REQUEST;
@@ -72,8 +86,12 @@ static __always_inline bool send_through_tunnel(struct __sk_buff *skb, struct pa
 /* Sends the packet, which has become an answer, back the way that it came. */
 __noinline int send_back(struct __sk_buff *skb) {
     CURRENT_PACKET(false);
-    if (is_tunnelled(packet->from))
-        return send_through_tunnel(skb, packet, packet->from);
+    if (is_tunnelled(packet->from)) {
+        packet->peer = packet->outer[SOURCE];
+        return send_tunnelled(skb,
+                              packet->from & TUNNEL_CONSUMER_HOP ? TUNNEL_REPLY : TUNNEL_REQUEST,
+                              packet->tunnel_producer, packet->tunnel_account);
+    }
     __u8 macs[2 * ETH_ALEN];
     __u32 ifindex = skb->ifindex;
     struct interface *interface = bpf_map_lookup_elem(&interfaces, &ifindex);

@@ -6,6 +6,9 @@
 #include "packet.h"
 
 #define TUNNEL_HOP_LIMIT 64
+/* Enough to spread flows over links and queues. Each costs a node's conntrack an entry for each
+ * peer. */
+#define TUNNEL_SOURCE_PORTS 32
 
 /* In place of the inner frame's two MAC addresses. */
 struct token {
@@ -28,8 +31,8 @@ static __always_inline const struct tunnel_key *sending_key(const struct setting
     return latest;
 }
 
-/* Sends the packet to the node in packet->peer. */
-__noinline int send_tunnelled(struct __sk_buff *skb, __u32 kind, __u64 producer, __u32 account) {
+/* Readies the packet for the node in packet->peer. Returns the ifindex to send it on, or 0. */
+__noinline int enter_tunnel(struct __sk_buff *skb, __u32 kind, __u64 producer, __u32 account) {
     CURRENT_PACKET(false);
     struct settings *state = only_entry(&settings);
     const struct tunnel_key *key = state ? sending_key(state, packet->now) : NULL;
@@ -48,10 +51,18 @@ __noinline int send_tunnelled(struct __sk_buff *skb, __u32 kind, __u64 producer,
         __builtin_memcpy(outer.remote_ipv6, &packet->peer, sizeof outer.remote_ipv6);
         flags = BPF_F_TUNINFO_IPV6;
     }
-    __u32 ifindex = ifindex_of(state->tunnel);
-    return ifindex && !bpf_skb_store_bytes(skb, 0, &token, sizeof token, 0) &&
-           !bpf_skb_set_tunnel_key(skb, &outer, sizeof outer, flags) &&
-           bpf_redirect(ifindex, 0) == TCX_REDIRECT;
+    /* The device takes its source port from the hash. */
+    __u64 lane = mix(producer ^ account, packet->has_flow ? packet->flow.served.client_port : 0);
+    bpf_set_hash(skb, mix(1, lane % TUNNEL_SOURCE_PORTS) | 1);
+    bool has_failed = bpf_skb_store_bytes(skb, 0, &token, sizeof token, 0) ||
+                      bpf_skb_set_tunnel_key(skb, &outer, sizeof outer, flags);
+    return has_failed ? 0 : ifindex_of(state->tunnel);
+}
+
+static __always_inline bool send_tunnelled(struct __sk_buff *skb, __u32 kind, __u64 producer,
+                                           __u32 account) {
+    __u32 ifindex = enter_tunnel(skb, kind, producer, account);
+    return ifindex && bpf_redirect(ifindex, 0) == TCX_REDIRECT;
 }
 
 static __always_inline bool read_outer(struct __sk_buff *skb, struct bpf_tunnel_key *outer,
@@ -102,6 +113,8 @@ static __always_inline enum outcome admit(struct __sk_buff *skb, struct packet *
     if (is_remote(id))
         return OUTCOME_BAD_TOKEN;
 
+    packet->tunnel_producer = id;
+    packet->tunnel_account = bpf_ntohl(token.account);
     switch (outer.tunnel_id & ((1 << TUNNEL_KIND_BITS) - 1)) {
     case TUNNEL_PING:
         return id ? OUTCOME_BAD_TOKEN : answer_ping(skb, packet);
@@ -112,8 +125,7 @@ static __always_inline enum outcome admit(struct __sk_buff *skb, struct packet *
         return CONTINUE;
     default:
         packet->from = TUNNEL_CONSUMER_HOP | mix_address(id, &packet->outer[SOURCE]) >> 3;
-        packet->tunnel_producer = id;
-        packet->tunnel_account = bpf_ntohl(token.account);
+
         return id ? CONTINUE : OUTCOME_BAD_TOKEN;
     }
 }

@@ -5,33 +5,16 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
+pub use lab::kube_proxy::{node, start};
 use lab::objects::Object;
 use lab::pods::{route, service, slices};
-use lab::{Family::V4, Lab, Node, Pod, Process, assets, eventually};
+use lab::{Family::V4, Lab, Pod, eventually};
 
 use crate::report::{Report, Samples};
 use crate::{BINARY, first_answer, site};
 
 pub const SERVICES: u32 = 2_000;
 pub const MODES: [&str; 2] = ["nftables", "iptables"];
-
-/// Told to leave alone the connection-tracking settings, some of which are the whole machine's.
-pub fn start(lab: &Lab, node: &Node, mode: &str, flags: &[&str]) -> Process {
-    let mut command = Command::new(assets::program("kube-proxy"));
-    command.args(["--proxy-mode", mode, "--oom-score-adj=0", "--conntrack-max-per-core=0"]);
-    command.args(["--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0"]);
-    command
-        .args(["--hostname-override", &node.name, "--kubeconfig"])
-        .arg(lab.control_plane.kubeconfig("admin"));
-    node.netns.enter(|| Process::spawn(command.args(flags), lab.path("kube-proxy.log")))
-}
-
-/// A node that sends ClusterIPs to its packet filter, rather than refuse them for want of a route.
-pub fn node(lab: &Lab, name: &str) -> Node {
-    let node = lab.pod_node(name);
-    node.netns.ip("route add default via 10.250.0.254");
-    node
-}
 
 pub fn service_address(number: u32) -> SocketAddr {
     (Ipv4Addr::from(0x0a60_1000 + number), 53).into()

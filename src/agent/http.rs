@@ -1,5 +1,6 @@
 //! The agent's HTTP routes.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -37,6 +38,7 @@ pub fn admin(agent: Agent) -> Router {
         .route("/routes", get(routes))
         .route("/events", get(events))
         .route("/wait/{namespace}/{name}", get(wait))
+        .route("/wait/pod/{namespace}/{name}", get(wait_for_pod))
         .with_state(agent)
 }
 
@@ -81,38 +83,67 @@ async fn events(
 #[derive(Deserialize)]
 struct WaitQuery {
     timeout: Option<String>,
+    /// For a pod, the stamp of what it should have.
+    stamp: Option<u64>,
+}
+
+fn bad_request(cause: impl Display) -> Refusal {
+    (StatusCode::BAD_REQUEST, format!("{cause}\n"))
+}
+
+impl WaitQuery {
+    fn patience(&self) -> Result<Duration, Refusal> {
+        let patience = self.timeout.as_deref().map_or(Ok(DEFAULT_WAIT), humantime::parse_duration);
+        let patience = patience.ok().filter(|patience| *patience <= LONGEST_WAIT);
+        patience
+            .ok_or_else(|| bad_request("timeout: expected a duration of at most 10m, such as 5s"))
+    }
+}
+
+fn key_of(Path((namespace, name)): Path<(String, String)>) -> Result<Key, Refusal> {
+    format!("{namespace}/{name}").parse().map_err(bad_request)
 }
 
 async fn wait(
     Shared(agent): Shared<Agent>,
-    Path((namespace, name)): Path<(String, String)>,
+    path: Path<(String, String)>,
     Query(query): Query<WaitQuery>,
 ) -> Result<String, Refusal> {
-    let bad_request = |cause: String| (StatusCode::BAD_REQUEST, cause + "\n");
-    let key: Key =
-        format!("{namespace}/{name}").parse().map_err(|error| bad_request(format!("{error}")))?;
-    let patience = query.timeout.map_or(Ok(DEFAULT_WAIT), |text| humantime::parse_duration(&text));
-    let patience = patience.ok().filter(|patience| *patience <= LONGEST_WAIT);
-    let patience = patience.ok_or_else(|| {
-        bad_request("timeout: expected a duration of at most 10m, such as 5s".into())
-    })?;
+    let key = key_of(path)?;
+    let check =
+        |Controller { sources, cx }: &Controller| sources.attachments.check_routes(&key, cx);
+    wait_for_routes(&agent, &key, query.patience()?, check).await
+}
 
-    let check = |state: &State| {
-        let Controller { sources, cx } = &state.controller;
-        state.readiness().and_then(|()| sources.attachments.check_routes(&key, cx))
-    };
+async fn wait_for_pod(
+    Shared(agent): Shared<Agent>,
+    path: Path<(String, String)>,
+    Query(query): Query<WaitQuery>,
+) -> Result<String, Refusal> {
+    let (key, stamp) =
+        (key_of(path)?, query.stamp.ok_or_else(|| bad_request("stamp: is required"))?);
+    let check = |Controller { sources, cx }: &Controller| sources.pods.check_pod(&key, stamp, cx);
+    wait_for_routes(&agent, &key, query.patience()?, check).await
+}
+
+async fn wait_for_routes(
+    agent: &Agent,
+    consumer: &Key,
+    patience: Duration,
+    check: impl Fn(&Controller) -> Result<usize, String>,
+) -> Result<String, Refusal> {
+    let check = |state: &State| state.readiness().and_then(|()| check(&state.controller));
     let installed = timeout(patience, async {
         loop {
             match agent.read(check) {
                 Ok(count) => return count,
                 Err(_) => {
-                    drop(agent.update(|state, _| state.follow_consumer(&key)).changed().await)
+                    drop(agent.update(|state, _| state.follow_consumer(consumer)).changed().await)
                 }
             }
         }
     });
-    let installed = installed.await;
-    match installed.or_else(|_| agent.read(check)) {
+    match installed.await.or_else(|_| agent.read(check)) {
         Ok(count) => Ok(format!("routes installed: {count}\n")),
         Err(cause) => Err((StatusCode::GATEWAY_TIMEOUT, cause + "\n")),
     }

@@ -16,7 +16,7 @@ use crate::dataplane::kernel::tunnel::{Keys, Peers};
 use crate::dataplane::kernel::{Kernel, Options, watch_links};
 use crate::model::NodeId;
 
-const HOUSEKEEPING: Duration = Duration::from_secs(30);
+const HOUSEKEEPING: Duration = Duration::from_millis(250);
 /// Lets a burst of changes to the routing table, which a fabric makes by the thousand, cost one check.
 const REROUTE_DELAY: Duration = Duration::from_millis(200);
 
@@ -89,7 +89,8 @@ async fn follow_hooks(agent: Agent, hooked: Arc<Notify>) {
 async fn keep_house(agent: Agent) {
     agent.started().await;
     loop {
-        let has_more = agent.update(|state, _| state.controller.cx.ledger.dataplane.tidy());
+        // It changes nothing that another task waits for.
+        let has_more = agent.state.lock().controller.cx.ledger.dataplane.tidy();
         sleep(if has_more { Duration::from_millis(5) } else { HOUSEKEEPING }).await;
     }
 }

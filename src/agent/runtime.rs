@@ -19,6 +19,9 @@ use crate::sources::pods::Sandbox;
 use crate::sources::pods::nri::{Call, Error, Pending, Plugin};
 
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
+/// The runtime starts one sandbox at a time, so holds that wait for the API server add up. This is for
+/// all of them, until the agent has caught up with it.
+const OUTAGE_ALLOWANCE: Duration = Duration::from_secs(2);
 const RECONNECT: Duration = Duration::from_millis(100);
 /// How long the runtime may take over each step up to its list of sandboxes.
 const GREETING: Duration = Duration::from_secs(5);
@@ -59,8 +62,9 @@ pub fn follow(agent: Agent, socket: PathBuf) -> impl Future<Output = ()> {
         Metrics::new(&mut state.registry)
     });
     async move {
+        let mut allowance = OUTAGE_ALLOWANCE;
         loop {
-            let Err(error) = serve(&agent, &socket, &metrics).await;
+            let Err(error) = serve(&agent, &socket, &metrics, &mut allowance).await;
             metrics.connected.set(0);
             metrics.malformed.inc_by(matches!(error, Error::Malformed(_)).into());
             if agent.read(|state| state.has_runtime != Some(false)) {
@@ -76,7 +80,12 @@ pub fn follow(agent: Agent, socket: PathBuf) -> impl Future<Output = ()> {
     }
 }
 
-async fn serve(agent: &Agent, socket: &Path, metrics: &Metrics) -> Result<Infallible, Error> {
+async fn serve(
+    agent: &Agent,
+    socket: &Path,
+    metrics: &Metrics,
+    allowance: &mut Duration,
+) -> Result<Infallible, Error> {
     let (mut plugin, mut listed) = (Plugin::register(socket).await?, Vec::new());
     loop {
         let Pending { call, reply } = match metrics.connected.get() {
@@ -85,7 +94,7 @@ async fn serve(agent: &Agent, socket: &Path, metrics: &Metrics) -> Result<Infall
         };
         match call {
             Ok(Call::Run(sandbox)) => {
-                metrics.holds.observe(hold(agent, sandbox).await.as_secs_f64())
+                metrics.holds.observe(hold(agent, sandbox, allowance).await.as_secs_f64())
             }
             Ok(Call::Stop { pod, id }) => agent.update(|state, _| {
                 state.controller.with(|sources, cx| sources.pods.stop_sandbox(pod, &id, cx))
@@ -117,17 +126,32 @@ fn set_sandboxes(agent: &Agent, all: Option<Vec<Sandbox>>) {
     });
 }
 
-async fn hold(agent: &Agent, sandbox: Sandbox) -> Duration {
+async fn hold(agent: &Agent, sandbox: Sandbox, allowance: &mut Duration) -> Duration {
     let (started, pod, key) = (Instant::now(), sandbox.pod(), sandbox.key.clone());
     agent.update(|state, _| {
         state.controller.with(|sources, cx| sources.pods.run_sandbox(sandbox, cx))
     });
+    let (is_current, is_known) = agent.read(|state| {
+        let Controller { sources, cx } = &state.controller;
+        (
+            cx.has_started && state.watches.are_current(),
+            cx.has_started && sources.pods.knows_namespace(key.namespace()),
+        )
+    });
+    if is_current {
+        *allowance = OUTAGE_ALLOWANCE;
+    }
+    let longest = if is_known { LONGEST_HOLD } else { LONGEST_HOLD.min(*allowance) };
     let ready = agent.until(|state, _| {
         let Controller { sources, cx } = &state.controller;
         sources.pods.is_pod_ready(pod, cx).then_some(()).ok_or(None)
     });
-    if timeout(LONGEST_HOLD.saturating_sub(started.elapsed()), ready).await.is_err() {
+    if longest.is_zero() || timeout(longest.saturating_sub(started.elapsed()), ready).await.is_err()
+    {
         warn!(pod = %key, "a pod starts before the agent knows its routes");
+    }
+    if !is_known {
+        *allowance = allowance.saturating_sub(started.elapsed());
     }
     started.elapsed()
 }

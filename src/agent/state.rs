@@ -47,7 +47,7 @@ pub struct State {
     pub registry: Registry,
     pub gates: BTreeSet<Gate>,
     pub watches: WatchHealth,
-    /// Those who wait for an attachment's routes.
+    /// Those who wait for a consumer's routes.
     waiters: HashMap<Key, watch::Sender<()>>,
     pub is_dry_run: bool,
     /// Something happened that may change what to probe.
@@ -164,7 +164,7 @@ impl State {
         self.lease_is_stale |= changes.report;
     }
 
-    /// The channel closes when the attachment's routes may have changed.
+    /// The channel closes when the consumer's routes may have changed.
     pub fn follow_consumer(&mut self, key: &Key) -> watch::Receiver<()> {
         if self.waiters.len() == self.waiters.capacity() {
             self.waiters.retain(|_, waiter| !waiter.is_closed());

@@ -1,9 +1,11 @@
-//! The parts of Pods, Nodes and EndpointSlices that both routes and lookups read. Each keeps something
+//! The parts of Pods, Nodes, Services and EndpointSlices that routes and lookups read. Each keeps something
 //! else of them, since what is kept for every object is most of its memory.
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::{NodeAddress, PodIP};
+use k8s_openapi::api::core::v1::{NodeAddress, PodIP, SessionAffinityConfig};
+use k8s_openapi::api::discovery::v1::EndpointHints;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::{Metadata, Time};
@@ -81,6 +83,22 @@ pub struct ServicePort {
     pub name: Option<Name>,
     pub protocol: Option<Name>,
     pub port: Option<u16>,
+    #[serde(rename = "targetPort")]
+    pub target_port: Option<IntOrString>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceSpec {
+    pub r#type: Name,
+    pub ports: Option<Vec<ServicePort>>,
+    #[serde(rename = "clusterIP")]
+    pub cluster_ip: Name,
+    #[serde(rename = "clusterIPs")]
+    pub cluster_ips: Vec<Name>,
+    pub internal_traffic_policy: Name,
+    pub session_affinity: Name,
+    pub session_affinity_config: Option<SessionAffinityConfig>,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,6 +108,7 @@ pub struct SliceEntry {
     pub conditions: EntryConditions,
     pub target_ref: EntryTarget,
     pub node_name: Name,
+    pub hints: Option<EndpointHints>,
 }
 
 #[derive(Default, Deserialize)]
@@ -106,7 +125,7 @@ impl EntryConditions {
     }
 
     pub fn is_serving(&self) -> bool {
-        self.serving.unwrap_or(self.is_ready())
+        self.serving.unwrap_or(true)
     }
 
     pub fn is_terminating(&self) -> bool {

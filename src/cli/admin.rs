@@ -67,32 +67,10 @@ impl Admin {
             (None, Some(pod)) => node_of(&client, pod).await?,
             (node, _) => node.clone().unwrap_or_default(),
         };
-        // In the agent's own pod, whose account may not forward ports.
-        let is_here = std::env::var("NODE_NAME").is_ok_and(|own| own == node);
         Ok(Destination {
             pod,
-            way: if is_here { local } else { self.way_to(client, &node).await? },
+            ..Destination::on_node(client, &node, self.admin_addr, &self.agents).await?
         })
-    }
-
-    async fn way_to(&self, client: Client, node: &str) -> anyhow::Result<Way> {
-        let namespace = &self.agents.agent_namespace;
-        let pods = Api::<Pod>::namespaced(client.clone(), namespace);
-        let wanted = ListParams::default()
-            .labels(AGENT_LABELS)
-            .fields(&format!("spec.nodeName={node},status.phase=Running"));
-        let found = list(&pods, &wanted)
-            .await
-            .with_context(|| format!("cannot list the agents' pods in {namespace}"))?;
-        let name = found.into_iter().find_map(|pod| pod.metadata.name).with_context(|| {
-            format!("no agent runs on a node {node} in namespace {namespace}; `serviceroute status` lists the nodes")
-        })?;
-        let leases = lease::list(&client, namespace).await.unwrap_or_default();
-        let port = leases
-            .iter()
-            .find(|it| it.node == node)
-            .map_or(self.admin_addr.port(), |it| it.report.admin_port);
-        Ok(Way::Forwarded { pods: pods.into(), agent: Key::new(namespace, &name), port })
     }
 }
 
@@ -110,6 +88,35 @@ async fn node_of(client: &Client, key: &Key) -> anyhow::Result<String> {
 }
 
 impl Destination {
+    /// `local` is the admin address of an agent on this node.
+    pub async fn on_node(
+        client: Client,
+        node: &str,
+        local: SocketAddr,
+        agents: &AgentNamespace,
+    ) -> anyhow::Result<Self> {
+        // In the agent's own pod, whose account may not forward ports.
+        if std::env::var("NODE_NAME").is_ok_and(|own| own == node) {
+            return Ok(Self { pod: None, way: Way::Local(local) });
+        }
+        let namespace = &agents.agent_namespace;
+        let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+        let wanted = ListParams::default()
+            .labels(AGENT_LABELS)
+            .fields(&format!("spec.nodeName={node},status.phase=Running"));
+        let found = list(&pods, &wanted)
+            .await
+            .with_context(|| format!("cannot list the agents' pods in {namespace}"))?;
+        let name = found.into_iter().find_map(|pod| pod.metadata.name).with_context(|| {
+            format!("no agent runs on a node {node} in namespace {namespace}; `serviceroute status` lists the nodes")
+        })?;
+        let leases = lease::list(&client, namespace).await.unwrap_or_default();
+        let lease = leases.iter().find(|lease| lease.node == node);
+        let port = lease.map_or(local.port(), |lease| lease.report.admin_port);
+        let way = Way::Forwarded { pods: pods.into(), agent: Key::new(namespace, &name), port };
+        Ok(Self { pod: None, way })
+    }
+
     pub async fn get(&self, path: &str) -> anyhow::Result<Incoming> {
         let response = timeout(PATIENCE, self.request(path)).await;
         let response = response.map_err(|_| anyhow!("the agent was silent for {PATIENCE:?}"))??;
@@ -124,6 +131,7 @@ impl Destination {
             StatusCode::NOT_FOUND => {
                 bail!("what answers is not an agent's admin address, or the agent is an older one")
             }
+            StatusCode::GATEWAY_TIMEOUT => bail!(cause),
             _ => bail!("the agent answered {status}: {cause}"),
         }
     }

@@ -1,15 +1,19 @@
 //! Finds the cluster as kubectl does, where kube's own rules differ.
 
+use std::env;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fs};
 
 use anyhow::Context;
 use http::Uri;
 use itertools::Itertools;
+use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use tower::util::MapRequestLayer;
+
+use super::token_file;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -34,7 +38,10 @@ impl Cluster {
             config.root_cert.get_or_insert_default();
         }
         config.connect_timeout = Some(Duration::from_secs(5));
-        Ok(config.try_into()?)
+        let Some(path) = config.auth_info.token_file.take() else { return Ok(config.try_into()?) };
+        config.auth_info.token = None;
+        let authorize = MapRequestLayer::new(token_file::authorizer(path.into())?);
+        Ok(ClientBuilder::try_from(config)?.with_layer(&authorize).build())
     }
 
     /// A kubeconfig that cannot be read is an error, and never a reason to try another cluster.
@@ -62,19 +69,6 @@ impl Cluster {
         }
         let options = KubeConfigOptions { context: Some(context), ..KubeConfigOptions::default() };
         let mut config = Config::from_custom_kubeconfig(merged, &options).await?;
-
-        // kube would send a token file's last newline too. Such a file is then read only once.
-        let user = &mut config.auth_info;
-        if let Some(text) = user
-            .token_file
-            .as_ref()
-            .map(fs::read_to_string)
-            .transpose()
-            .context("the token file")?
-            && text.trim() != text
-        {
-            (user.token, user.token_file) = (Some(text.trim().into()), None);
-        }
 
         // NO_PROXY and the rest apply only to a proxy from the environment.
         let inherited =

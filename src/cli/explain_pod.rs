@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::Exit;
 use super::output::{BAD, DOUBTFUL, GOOD, HEADING, PLAIN, Table, cut_short, print_tables, spread};
-use crate::api::Locality;
+
 use crate::model::Key;
 use crate::sources::pods::plan::PodRoute;
 use crate::sources::pods::store::{Pod, ProducerState, Store};
@@ -19,7 +19,7 @@ pub fn run(store: &Store, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyh
         .with_context(|| format!("there is no Pod {key}; `kubectl get pods -A` lists them"))?;
     let mut routes = Table::new(&["ROUTE FROM", "DIALS", "SERVICE", "PRODUCERS"]);
     let mut misses = Table::new(&["NO ROUTE FROM", "DIALS", "CHECK", "WHY"]);
-    let mut services = Vec::new();
+    let (mut services, mut granting) = (Vec::new(), Vec::new());
     for trace in store.trace(pod, now) {
         let addresses = trace.target.map_or(trace.route.addresses.clone(), |it| vec![it.address]);
         if to.is_some_and(|to| !addresses.contains(&to)) {
@@ -32,6 +32,7 @@ pub fn run(store: &Store, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyh
             }
             Err(miss) => misses.row(BAD, [&trace.route.key, &dials, &miss.check, &miss.why]),
         }
+        granting.extend(trace.target.map(|_| &trace.route.key));
         services.extend(trace.target.map(|_| trace.service));
     }
     let mut summary = Table::new(&[]);
@@ -40,12 +41,15 @@ pub fn run(store: &Store, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyh
         let purpose = to.map(|address| format!(" for {address}")).unwrap_or_default();
         summary.row(BAD, [&format!("There is no ClusterServiceRoute{purpose}.")]);
     }
+    let mut notes = unused(store, &services);
+    for (_, warning) in
+        store.cluster_ip_warnings().iter().filter(|(route, _)| granting.contains(route))
+    {
+        notes.row(DOUBTFUL, [warning]);
+    }
     let answer = if routes.is_empty() { Exit::No } else { Exit::Yes };
-    print_tables(
-        &[summary, routes, misses, unused(store, &services), reached_by(store, pod, now)],
-        "",
-    )
-    .map(|()| answer)
+    print_tables(&[summary, routes, misses, notes, reached_by(store, pod, now)], "")
+        .map(|()| answer)
 }
 
 fn describe(pod: &Pod) -> String {
@@ -91,11 +95,10 @@ fn unused(store: &Store, services: &[Key]) -> Table {
 fn reached_by(store: &Store, pod: &Pod, now: Timestamp) -> Table {
     let mut table = Table::new(&["REACHED THROUGH", "SERVICE", "STATE", "BY"]);
     for plan in store.document(now) {
-        let is_local_only = store
-            .route(&Key::new("", &plan.route))
-            .is_some_and(|it| it.locality == Locality::SameNode);
+        let locality = store.route(&Key::new("", &plan.route)).map(|route| route.locality);
         let own = plan.producers.iter().filter(|it| it.service.sibling(&it.pod) == pod.key);
         for entry in own.unique_by(|it| &it.service) {
+            let is_local_only = store.is_node_local(&entry.service, locality.unwrap_or_default());
             let may_reach = |it: &&PodRoute| {
                 it.service == entry.service
                     && entry.state <= ProducerState::NotReady

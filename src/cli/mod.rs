@@ -19,6 +19,7 @@ mod plan;
 mod routes;
 mod run;
 mod status;
+mod token_file;
 mod wait;
 
 use std::io::{self, IsTerminal};
@@ -60,7 +61,7 @@ enum Command {
     Diff(diff::Args),
     /// Show a pod's or an attachment's routes, why it lacks others, and who may reach it
     Explain(explain::Args),
-    /// Wait until a route or a policy is in force on every node, or gone from every node
+    /// Wait until a route or a policy is in force on every node, or gone, or until a pod has its routes
     Wait(wait::Args),
     /// Show the routes of one node's agent, with packet counts
     Routes(routes::Args),

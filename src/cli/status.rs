@@ -73,7 +73,11 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
 
     let now = Timestamp::now();
     nodes.into_iter().for_each(|(node, lease)| status.add_node(node, lease, now));
-    status.add_plan(&snapshot.plan(now));
+    let stores = snapshot.stores();
+    status.add_plan(&Plan::of(&stores, now));
+    status
+        .warnings
+        .extend(stores.pods.cluster_ip_warnings().into_iter().map(|(_, warning)| warning));
     status.healthy = status.problems.is_empty();
     match args.output {
         Format::Json => print_json(&status),

@@ -22,6 +22,10 @@ pub enum NotInstalled {
     SharedInterface(Name),
     #[error("no veth of this node leads to the pod; macvlan, ipvlan and SR-IOV cannot be served")]
     NoVeth,
+    #[error(
+        "the pod is on a netkit device, where the CNI's programs run ahead of ours; set Cilium's bpf.datapathMode to veth"
+    )]
+    Netkit,
     #[error("several veths lead to the pod's addresses; with NRI the runtime says which is its")]
     SeveralVeths,
     #[error("waiting for the pod's sandbox")]
@@ -65,6 +69,7 @@ pub struct Link {
     /// The index of the bridge that it is a port of.
     pub bridge: Option<u32>,
     pub peer: Option<Peer>,
+    pub is_netkit: bool,
 }
 
 /// A veth's other end, in another network namespace.
@@ -180,7 +185,8 @@ pub trait Dataplane: Send {
     /// Repairs whatever no route accounts for, and returns how many repairs that took.
     fn sweep(&mut self) -> usize;
 
-    /// Lets go of a little of what has been unused for a while. Returns whether there is more.
+    /// Does a little of what nothing waits for: resetting withdrawn connections, retrying the tunnel and
+    /// letting go of what is unused. It is due several times a second, and sooner if it returns true.
     fn tidy(&mut self) -> bool;
 
     fn device(&self, workload: WorkloadId) -> Option<Device>;

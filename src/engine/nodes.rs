@@ -37,7 +37,7 @@ impl<S: Sources> Engine<S> {
             return;
         }
         // This node's own addresses decide which family reaches the others.
-        if id == self.cx.nodes.own {
+        if id == self.cx.nodes.own && new.is_some() {
             self.write_nodes();
         }
         self.write_node(id);

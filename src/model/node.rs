@@ -7,8 +7,9 @@ use super::Name;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: Name,
-    /// Those inside the cluster.
+    /// Its own inside the cluster, one of each family at most.
     pub addresses: Box<[IpAddr]>,
+    pub zone: Option<Name>,
 }
 
 impl Node {

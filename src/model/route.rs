@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -88,10 +89,13 @@ pub struct Access {
     pub consumer_uid: Name,
     pub service: Service,
     pub pick: Pick,
-    /// An open flow keeps its producer for as long as that is in this set.
+    /// At a `Service::Address`, an open flow keeps its producer for as long as that is in this set. A
+    /// `Service::Member` keeps its connections for as long as it exists.
     pub pool: SetId,
     pub valid_until: Option<Timestamp>,
     pub rate_limit: Option<RateLimit>,
+    /// New flows go to the producer of the last, unless that began longer ago than this.
+    pub affinity: Option<Duration>,
 }
 
 /// What a producer sees as the destination.
@@ -141,6 +145,8 @@ pub struct Member {
     pub address: Option<SocketAddr>,
     /// Below `RANKS`. Without one it only keeps the flows that it has.
     pub rank: Option<u8>,
+    /// It keeps the UDP sockets that it has.
+    pub is_serving: bool,
 }
 
 /// How to reach one of this node's workloads.

@@ -53,9 +53,19 @@ pub fn objects(input: impl Read, visit: Visit<'_>) -> Result<(), String> {
     }
     // As in kubectl, JSON is tried first: several values in a row are not valid YAML.
     let values = || serde_json::Deserializer::from_str(&text);
-    if values().into_iter::<IgnoredAny>().all(|value| value.is_ok()) {
-        let mut documents = values().into_iter::<&RawValue>().flatten();
-        return documents.try_for_each(|json| open(json.get(), None, 0, visit));
+    match values()
+        .into_iter::<IgnoredAny>()
+        .enumerate()
+        .find_map(|(place, value)| Some((place, value.err()?)))
+    {
+        None => {
+            let mut documents = values().into_iter::<&RawValue>().flatten();
+            return documents.try_for_each(|json| open(json.get(), None, 0, visit));
+        }
+        Some((2.., error)) if text.trim_start().starts_with('{') => {
+            return Err(format!("the text stops being JSON: {error}"));
+        }
+        Some(_) => {}
     }
     let documents = yaml(text)?;
     documents.into_iter().try_for_each(|Json(json)| open(&json, None, 0, visit))

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::schema;
-use crate::api::Kind;
+use crate::api::{Kind, PodKind};
 use crate::k8s::selector::{is_label_key, is_label_value};
 use crate::model::Key;
 use crate::model::key::{is_namespace, is_subdomain};
@@ -54,13 +54,23 @@ pub fn accept(document: &mut Value, default_namespace: &str) -> Result<Option<Ac
             return Ok(None);
         }
         schema::prune_nulls(document);
-        check_common_metadata(&document["metadata"])
+        let json = check_built_in(kind, &key, document)
             .map_err(|cause| format!("{kind} {key}: {cause}"))?;
-        return Ok(Some(((kind, key), document.to_string())).filter(|_| !name.is_empty()));
+        return Ok(json.map(|json| ((kind, key), json)));
     }
     check(kind, &key, document)
         .map(|json| Some(((kind, key.clone()), json)))
         .map_err(|cause| format!("{kind} {key}: {cause}"))
+}
+
+/// `None` for one that has yet to be named, as with `generateName`.
+fn check_built_in(kind: Kind, key: &Key, document: &Value) -> Result<Option<String>, String> {
+    if key.name().is_empty() {
+        return check_common_metadata(&document["metadata"]).map(|()| None);
+    }
+    check_metadata(kind, key, document)?;
+    let json = document.to_string();
+    Update::decode(kind, key, &json).map(|_| Some(json))
 }
 
 fn check(kind: Kind, key: &Key, document: &mut Value) -> Result<String, String> {
@@ -105,8 +115,9 @@ fn check(kind: Kind, key: &Key, document: &mut Value) -> Result<String, String> 
 
 fn check_metadata(kind: Kind, key: &Key, document: &Value) -> Result<(), String> {
     let metadata = &document["metadata"];
+    let is_label = matches!(kind, Kind::Pods(PodKind::Namespace | PodKind::Service));
     for (field, is_valid) in [
-        ("name", is_subdomain(key.name())),
+        ("name", if is_label { is_namespace(key.name()) } else { is_subdomain(key.name()) }),
         ("namespace", !kind.is_namespaced() || is_namespace(key.namespace())),
     ] {
         match &metadata[field] {

@@ -55,6 +55,44 @@ fn every_way_of_saving_a_file_gives_the_same_plan() {
 }
 
 #[test]
+fn a_fault_in_one_of_kubernetes_own_kinds_is_named_with_its_place() {
+    let object = |kind: &str, metadata: &str, rest: &str| {
+        format!("apiVersion: v1\nkind: {kind}\nmetadata: {metadata}\n{rest}")
+    };
+    for (manifest, expected) in [
+        (
+            object("Service", "{name: resolver, namespace: DNS_x}", ""),
+            r#"Service DNS_x/resolver: metadata.namespace: "DNS_x" is not"#,
+        ),
+        (
+            object("Service", "{name: a.b}", ""),
+            r#"Service default/a.b: metadata.name: "a.b" is not"#,
+        ),
+        (object("Pod", "{name: Web}", ""), r#"Pod default/Web: metadata.name: "Web" is not"#),
+        (object("Namespace", "{name: 7}", ""), "metadata.name: invalid type: integer"),
+        (
+            object("Service", "{name: dns}", "spec: {ports: [{port: dns}]}"),
+            "Service default/dns: spec.ports[0].port: invalid type",
+        ),
+    ] {
+        let (status, output) = plan(&manifest);
+        assert!(status == 2 && output.contains(expected), "{manifest}: {output}");
+    }
+}
+
+#[test]
+fn json_that_turns_into_logs_is_refused_where_it_does() {
+    let list =
+        |kind: &str| format!("{:#}\n", json!({"kind": kind, "apiVersion": "v1", "items": []}));
+    for (lists, line) in [(&["NodeList", "PodList"][..], 11), (&["NodeList"], 6)] {
+        let dump = lists.iter().copied().map(list).collect::<String>()
+            + "==== START logs of shop/web ====\n";
+        let (status, output) = plan(dump);
+        assert!(status == 2 && output.contains(&format!("line {line}")), "{output}");
+    }
+}
+
+#[test]
 fn a_folder_counts_as_its_manifests() {
     let folder = tempfile::tempdir().unwrap();
     for (number, document) in CELL.split("---\n").enumerate() {

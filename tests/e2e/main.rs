@@ -23,6 +23,7 @@ mod reports;
 mod resources;
 mod restart;
 mod restores;
+mod services;
 mod spread;
 mod status;
 mod traffic;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         // The slowest come first, so that they overlap the rest.
         faults::scenarios(),
         traffic::scenarios(),
+        services::scenarios(),
         spread::scenarios(),
         isolation::scenarios(),
         pods::scenarios(),

@@ -1,7 +1,7 @@
 //! Real packets between nodes.
 
 use std::io::{Read, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::process::Command;
 use std::thread;
 
@@ -103,14 +103,16 @@ impl TwoNodes {
     }
 
     fn check_adapting(&mut self) {
-        // The first large answer is refused, which teaches the resolver to cut the next one smaller.
+        // Over IPv6 the first large answer is refused, which teaches the resolver to cut the next one
+        // smaller. Over IPv4 the node cuts it.
         for (tenant, web) in &self.consumers {
             let socket = web.udp(0, tenant.frontend);
-            let client = socket.local_addr().unwrap();
-            socket.send(&dns::question(LARGE)).unwrap();
-            let path = || self.resolver.netns.run(&format!("ip route get {}", client.ip()));
-            until(path, |route| route.contains(" mtu "));
-            dns::ask(&socket, LARGE, PATIENCE / 4).expect("the second answer was lost too");
+            if let SocketAddr::V6(client) = socket.local_addr().unwrap() {
+                socket.send(&dns::question(LARGE)).unwrap();
+                let path = || self.resolver.netns.run(&format!("ip route get {}", client.ip()));
+                until(path, |route| route.contains(" mtu "));
+            }
+            dns::ask(&socket, LARGE, PATIENCE / 4).expect("one answer too many was lost");
         }
         self.resolver.netns.run("ip -4 route flush cache");
         self.resolver.netns.run("ip -6 route flush cache");

@@ -90,7 +90,7 @@ fn another_layout_is_replaced_without_losing_a_connection(lab: &Lab) {
     for version in ["maps-v0-65536", "maps-v999-65536"] {
         fs::rename(node.pin_dir().join(&layouts()[0]), node.pin_dir().join(version)).unwrap();
         let agent = lab.agent(&node).start();
-        assert_eq!(layouts(), ["maps-v3"]);
+        assert_eq!(layouts(), ["maps-v4"]);
         web.ask(blue.frontend);
         agent.assert_no_repairs();
     }

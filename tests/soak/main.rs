@@ -27,15 +27,19 @@ struct Arguments {
     seed: u64,
     #[arg(long, default_value = "30")]
     minutes: u64,
+    /// How many changes to compare with kube-proxy first
+    #[arg(long, default_value = "1000")]
+    comparisons: usize,
 }
 
+const BINARY: &str = env!("CARGO_BIN_EXE_serviceroute");
 /// The generator puts its objects on the first two. The others' SIDs stay as they are.
 const NODES: [&str; 4] = ["node-a", "node-b", "node-x", "node-y"];
 const POD_NODES: [&str; 2] = ["node-p", "node-q"];
 const HEALTH_PORT: u16 = 8080;
 
-/// Why one of the generator's routes may rightly carry nothing. The last is the release's.
-const EXCUSES: [&str; 3] = ["interface \"", "no route to SID", "its own producer"];
+/// Why one of the generator's routes may rightly carry nothing.
+const EXCUSES: [&str; 2] = ["interface \"", "no route to SID"];
 
 #[derive(Clone, Copy, Debug, VariantArray)]
 enum Fault {
@@ -65,8 +69,11 @@ struct Soak<'a> {
 }
 
 fn main() {
-    let Arguments { seed, minutes } = Arguments::parse();
-    let lab = Lab::start(env!("CARGO_BIN_EXE_serviceroute"));
+    let Arguments { seed, minutes, comparisons } = Arguments::parse();
+    // A lab takes its thread into namespaces of its own.
+    let compare = move || lab::differential::compare(&Lab::start(BINARY), seed, comparisons);
+    println!("beside kube-proxy: {:#?}", std::thread::spawn(compare).join().unwrap());
+    let lab = Lab::start(BINARY);
     let mut nodes = Vec::from(NODES.map(|name| lab.node(name)));
     nodes.extend(POD_NODES.map(|name| lab.pod_node(name)));
     let tenant = |name, number, resolver, node: &Node| {
@@ -112,6 +119,7 @@ fn main() {
             .flat_map(|web| kinds.map(|start| start(web, V4.frontend()))),
     );
 
+    traffic.push(Traffic::tcp(&spreading[1], V4.frontend()));
     let (started, length) = (Instant::now(), Duration::from_mins(minutes));
     for round in (1..).take_while(|_| started.elapsed() < length) {
         traffic.iter().for_each(|it| it.set_pause(Duration::from_millis(20)));
@@ -121,9 +129,6 @@ fn main() {
                 soak.agents.remove(node);
                 soak.start(node);
             }
-            // The release would reset this whenever its consumer is given the other producer.
-            soak.check();
-            traffic.push(Traffic::tcp(&spreading[1], V4.frontend()));
             println!("upgraded from the release");
         }
         let _healthy = draining[round % 2].pass_check(HEALTH_PORT);

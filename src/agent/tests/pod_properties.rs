@@ -44,6 +44,7 @@ impl Rig {
                         .collect(),
                     keepers: members(access.pool).map(describe).collect(),
                     valid_until: json!(access.valid_until),
+                    affinity_seconds: access.affinity.map(|timeout| timeout.as_secs()),
                 };
                 Some((json!([target.address, target.protocol, target.port]).to_string(), access))
             },
@@ -193,7 +194,7 @@ fn pods_view(planner: Planner<'_>, pod: WorkloadId, kind: &str) -> Value {
 }
 
 #[test]
-fn exact_an_event_requeues_the_pods_that_read_it_and_sets_only_for_producers() {
+fn exact_an_event_requeues_the_pods_that_read_it_and_the_sets_of_its_service() {
     for_seeds(60, |seed| {
         let (mut generator, mut rig) = random(seed);
         for _ in 0..STEPS {
@@ -236,8 +237,7 @@ fn exact_an_event_requeues_the_pods_that_read_it_and_sets_only_for_producers() {
             for subject in &queued {
                 let is_affected = match subject {
                     Subject::Set(id) => {
-                        object.kind() != "Service"
-                            && services.contains(rig.controller.sources.pods.service_of(*id))
+                        services.contains(rig.controller.sources.pods.service_of(*id))
                     }
                     Subject::Of(ID, Part::Grantor(key))
                         if object.kind() == "ClusterServiceRoute" =>

@@ -1,17 +1,23 @@
 //! `serviceroute wait`
 
+mod pod;
 mod policy;
 mod route;
 mod watched;
 
 use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use anstyle::Style;
 use anyhow::{bail, ensure};
 use tokio::time::Instant;
 
 use super::Exit;
-use super::options::{AgentNamespace, Cluster, Fabric, duration, namespace, qualify, strip_kind};
+use super::options::{
+    AgentNamespace, Cluster, DEFAULT_ADMIN_ADDR, Fabric, duration, namespace, qualify,
+    socket_address, strip_kind,
+};
 use super::output::{BAD, DOUBTFUL, GOOD, PLAIN, Table, cut_short, print_tables};
 use crate::api::Workloads;
 use crate::model::Key;
@@ -20,8 +26,8 @@ use watched::Watched;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A ClusterServiceRoute, or a ServiceRoutePolicy that has a consumerVPCRef
-    #[arg(value_name = "csvcroute/NAME|NAMESPACE/POLICY")]
+    /// A ClusterServiceRoute, a Pod, or a ServiceRoutePolicy that has a consumerVPCRef
+    #[arg(value_name = "csvcroute/NAME|pod/NAME|NAMESPACE/POLICY")]
     subject: String,
     /// What to wait for
     #[arg(long = "for", default_value = "installed", value_name = "STATE")]
@@ -32,9 +38,12 @@ pub struct Args {
     /// How long to wait
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = duration)]
     timeout: Duration,
-    /// The namespace of a bare policy name
+    /// The namespace of a pod, or of a bare policy name
     #[arg(short, long, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
+    /// For a pod on this node, its agent's admin address
+    #[arg(long, env = "SERVICEROUTE_ADMIN_ADDR", default_value = DEFAULT_ADMIN_ADDR, value_name = "ADDR", value_parser = socket_address)]
+    admin_addr: SocketAddr,
     #[command(flatten)]
     fabric: Fabric,
     #[command(flatten)]
@@ -78,6 +87,15 @@ impl History {
 
 pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let client = cluster.connect().await?;
+    let home = args.namespace.as_deref().unwrap_or(client.default_namespace());
+    if let Some(name) = strip_kind(&args.subject, &["pod"]) {
+        ensure!(
+            args.goal == Goal::Installed,
+            "--for delete is for routes and policies, not for a pod"
+        );
+        let key = qualify(name, home)?;
+        return report_pod(&key, &args, pod::wait(client, &key, &args).await?);
+    }
     let (workloads, key) = match strip_kind(&args.subject, &["csvcroute", "clusterserviceroute"]) {
         Some(name) => {
             ensure!(
@@ -86,10 +104,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
             );
             (Workloads::Pods, Key::new("", name))
         }
-        None => {
-            let home = args.namespace.as_deref().unwrap_or(client.default_namespace());
-            (Workloads::Attachments, qualify(&args.subject, home)?)
-        }
+        None => (Workloads::Attachments, qualify(&args.subject, home)?),
     };
     let (mut cluster, mut history) =
         (Watched::start(client, workloads, &key, &args), History::default());
@@ -126,6 +141,28 @@ impl Progress {
     }
 }
 
+fn report_pod(key: &Key, args: &Args, progress: Progress) -> anyhow::Result<Exit> {
+    match progress {
+        Progress::Done { selects_nothing: true, .. } => {
+            let (answer, style) =
+                if args.require_routes { (Exit::No, BAD) } else { (Exit::Yes, GOOD) };
+            print(
+                answer,
+                style,
+                &format!("no route selects {key}, and its node gives it none"),
+                Vec::new(),
+            )
+        }
+        Progress::Done { .. } => {
+            print(Exit::Yes, GOOD, &format!("{key} has its routes, and no others"), Vec::new())
+        }
+        Progress::Refused(causes) => {
+            print(Exit::No, BAD, &format!("{key} gets no routes:"), causes)
+        }
+        waiting @ Progress::Waiting(_) => report(key, args, waiting),
+    }
+}
+
 fn report(key: &Key, args: &Args, progress: Progress) -> anyhow::Result<Exit> {
     let (answer, style, headline, details) = match progress {
         Progress::Done { nodes, .. } if args.goal == Goal::Delete => {
@@ -151,6 +188,10 @@ fn report(key: &Key, args: &Args, progress: Progress) -> anyhow::Result<Exit> {
         }
         Progress::Waiting(nodes) => (Exit::No, BAD, format!("timed out waiting for {key}:"), nodes),
     };
+    print(answer, style, &headline, details)
+}
+
+fn print(answer: Exit, style: Style, headline: &str, details: Vec<String>) -> anyhow::Result<Exit> {
     let mut lines = Table::new(&[]);
     lines.row(style, [&headline]);
     cut_short(details).for_each(|detail| lines.row(PLAIN, [&format!("  {detail}")]));

@@ -60,7 +60,7 @@ impl Attacher {
         Ok(Self { shared, jobs })
     }
 
-    pub fn programs(&self) -> MutexGuard<'_, Loaded> {
+    fn programs(&self) -> MutexGuard<'_, Loaded> {
         self.shared.programs.lock()
     }
 

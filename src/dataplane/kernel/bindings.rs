@@ -22,6 +22,11 @@ pub struct Bindings {
     pods: HashMap<u32, WorkloadId>,
     /// Pods that lost their veth to one that the runtime vouched for.
     displaced: Vec<WorkloadId>,
+    /// Pods whose objects have gone, and of whose sandboxes only the veths can tell. They keep their
+    /// connections as producers.
+    deleted: HashMap<WorkloadId, Workload>,
+    /// A workload has gone or moved since this was last cleared.
+    pub has_withdrawn: bool,
 }
 
 struct Bound {
@@ -36,6 +41,8 @@ struct Bound {
     is_member: bool,
     entry: Result<Workload, NotInstalled>,
     sources: Vec<Guard>,
+    /// What a sandbox had when it was first seen, if nobody has said what it was given.
+    first_addresses: Option<Box<[IpAddr]>>,
 }
 
 impl Bound {
@@ -50,8 +57,18 @@ impl Bound {
 
 impl Bindings {
     pub fn new(table: Table<u64, Workload>, interfaces: Interfaces) -> std::io::Result<Self> {
-        let (bound, by_interface, pods, displaced) = Default::default();
-        Ok(Self { interfaces, table, veths: Veths::open()?, bound, by_interface, pods, displaced })
+        let (bound, by_interface, pods, displaced, deleted, has_withdrawn) = Default::default();
+        Ok(Self {
+            interfaces,
+            table,
+            veths: Veths::open()?,
+            bound,
+            by_interface,
+            pods,
+            displaced,
+            deleted,
+            has_withdrawn,
+        })
     }
 
     /// The ID of the workload's interface.
@@ -90,9 +107,11 @@ impl Bindings {
                 if let Some(alias) = old.binding.alias.filter(|&it| Some(it) != binding.alias) {
                     self.table.delete(&alias.0)?;
                 }
+                old.first_addresses.take_if(|_| old.binding.place != binding.place);
                 old.binding = binding;
             }
             None => {
+                self.deleted.remove(&id);
                 let (entry, sources) = (Err(NotInstalled::Pending), Vec::new());
                 let is_producer = matches!(binding.place, Place::Sandbox(_) | Place::Unreported);
                 let new = Bound {
@@ -103,6 +122,7 @@ impl Bindings {
                     is_member: false,
                     entry,
                     sources,
+                    first_addresses: None,
                 };
                 self.bound.insert(id, new);
             }
@@ -115,7 +135,27 @@ impl Bindings {
         self.keep_hooked(id, &mut bound, None);
         self.pods.retain(|_, pod| *pod != id);
         guards.release(&bound.sources);
+        if let (Place::Unreported, Ok(entry)) = (&bound.binding.place, &bound.entry) {
+            self.deleted
+                .extend(bound.ids(id).map(|id| (WorkloadId(id), Workload { id, ..*entry })));
+            return Ok(());
+        }
+        self.has_withdrawn = true;
         bound.ids(id).try_for_each(|id| self.table.delete(&id))
+    }
+
+    /// Forgets the deleted pods that fail the test.
+    fn keep_deleted(&mut self, mut keeps: impl FnMut(&Interfaces, &Workload) -> bool) {
+        for (id, _) in self.deleted.extract_if(|_, entry| !keeps(&self.interfaces, entry)) {
+            self.has_withdrawn = true;
+            // The audit deletes what this cannot.
+            let _ = self.table.delete(&id.0);
+        }
+    }
+
+    pub fn tidy(&mut self) {
+        self.interfaces.tidy();
+        self.keep_deleted(is_plugged_in);
     }
 
     /// Readies a workload for requests. It also tries again if binding it had failed.
@@ -131,6 +171,9 @@ impl Bindings {
 
     pub fn apply(&mut self, event: LinkEvent, guards: &mut Guards) -> Vec<Via> {
         let changed = self.interfaces.apply(event);
+        if !changed.is_empty() {
+            self.keep_deleted(is_plugged_in);
+        }
         self.follow(changed, guards)
     }
 
@@ -158,13 +201,18 @@ impl Bindings {
             let entry = bound.entry.as_ref().ok();
             bound.ids(id).filter_map(move |id| Some((id, Workload { id, ..*entry? })))
         });
-        self.table.restore(&entries.collect())
+        let deleted = self.deleted.iter().map(|(id, entry)| (id.0, *entry));
+        self.table.restore(&deleted.chain(entries).collect())
     }
 
     fn resolve(&mut self, id: WorkloadId, guards: &mut Guards) -> Result<(), NotInstalled> {
         let Some(mut bound) = self.bound.remove(&id) else { return Ok(()) };
         let old_sources = std::mem::take(&mut bound.sources);
+        let old_interface = bound.entry.as_ref().ok().map(|entry| entry.interface);
         bound.entry = self.enter(id, &mut bound, guards);
+        let interface = bound.entry.as_ref().ok().map(|entry| entry.interface);
+        self.has_withdrawn |= old_interface.is_some() && old_interface != interface;
+        self.keep_deleted(|_, entry| Some(entry.interface) != interface);
         guards.release(&old_sources);
         if bound.entry.is_err() {
             // The audit deletes what this cannot.
@@ -186,7 +234,7 @@ impl Bindings {
             Place::Sandbox(_) | Place::Unreported => self.find_veth(id, bound, guards),
         };
         self.keep_hooked(id, bound, name.clone().ok());
-        let (name, binding) = (name?, &bound.binding);
+        let (name, binding, is_pod) = (name?, &bound.binding, bound.is_pod());
         if matches!(binding.place, Place::Contested(_)) {
             return Err(NotInstalled::SharedInterface(name));
         }
@@ -203,7 +251,9 @@ impl Bindings {
         };
         // A runtime that gives no addresses still speaks before the pod could change any.
         let addresses = match binding.place {
-            Place::Sandbox(_) if binding.addresses.is_empty() => &inside.addresses[..],
+            Place::Sandbox(_) if binding.addresses.is_empty() => {
+                &*bound.first_addresses.get_or_insert_with(|| inside.addresses[..].into())
+            }
             _ => &binding.addresses,
         };
         if binding.checks_source {
@@ -223,8 +273,10 @@ impl Bindings {
             sid: binding.sid.map(Into::into).unwrap_or_default(),
             next_hops: next_hops.map(|hop| hop.map(Into::into).unwrap_or_default()),
             mac: inside.mac,
-            is_direct: next_hops
-                .map(|hop| hop.is_some_and(|it| inside.addresses.contains(&it)).into()),
+            // Whatever stack a pod has speaks with its link's MAC.
+            is_direct: next_hops.map(|hop| {
+                (is_pod || hop.is_some_and(|hop| inside.addresses.contains(&hop))).into()
+            }),
         };
         bound.ids(id).try_for_each(|id| self.table.set(&id, &Workload { id, ..entry }))?;
         Ok(entry)
@@ -248,8 +300,8 @@ impl Bindings {
         let was_bound =
             self.pods.get(&bound.veth) == Some(&id) && self.pods.remove(&bound.veth).is_some();
         let reported = match &bound.binding.place {
-            Place::Sandbox(path) => self.veths.of_sandbox(path, &bound.binding.addresses)?,
-            _ => None,
+            Place::Sandbox(path) => self.veths.of_sandbox(path, &bound.binding.addresses),
+            _ => Ok(None),
         };
         // A pod keeps its veth whatever addresses it or its neighbours take later. But one that was
         // found by a status which is now out of date may be another pod's.
@@ -265,9 +317,10 @@ impl Bindings {
         let earlier = entry.and_then(|it| self.interfaces.with_id(it.interface));
         let earlier = earlier.filter(|link| was_bound || !self.pods.contains_key(&link.index));
         let link: Link = match (reported, earlier) {
-            (Some(link), _) => link,
-            (None, Some(link)) => link.clone(),
-            (None, None) => {
+            (Ok(Some(link)), _) => link,
+            (_, Some(link)) => link.clone(),
+            (Err(why), None) => return Err(why),
+            (Ok(None), None) => {
                 // A recreated sandbox's veth is newer than one that was lost.
                 let oldest = bound.veth + u32::from(!was_bound);
                 let is_free =
@@ -288,4 +341,8 @@ impl Bindings {
         }
         Ok(name)
     }
+}
+
+fn is_plugged_in(interfaces: &Interfaces, entry: &Workload) -> bool {
+    interfaces.with_id(entry.interface).is_some()
 }

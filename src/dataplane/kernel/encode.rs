@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use super::bindings::Bindings;
 use super::layout::{
-    self, FABRIC_HOP, GUARD_DIALLED, GUARD_SERVED, Guard, ROUTE_CHECKS_SOURCE, ROUTE_FALLS_THROUGH,
-    ROUTE_PICKS_EACH_DATAGRAM, ROUTE_TO_MEMBER, RouteKey,
+    self, FABRIC_HOP, GUARD_DIALLED, GUARD_SERVED, Guard, ROUTE_AFFINITY_SHIFT,
+    ROUTE_CHECKS_SOURCE, ROUTE_FALLS_THROUGH, ROUTE_PICKS_EACH_DATAGRAM, ROUTE_TO_MEMBER, RouteKey,
 };
 use crate::dataplane::NotInstalled;
 use crate::model::{Access, Pick, Protocol, Route, RouteId, Service, hash};
@@ -73,6 +73,7 @@ fn encode_access(id: &RouteId, origin: u64, access: &Access) -> layout::Route {
     if let Some(limit) = access.rate_limit {
         (entry.bucket, entry.rate) = (limit.bucket, limit.flows_per_second.get());
     }
+    entry.flags |= (access.affinity.unwrap_or_default().as_secs() as u32) << ROUTE_AFFINITY_SHIFT;
     match access.pick {
         Pick::Nobody => {}
         Pick::Among { set, for_each_datagram } => {

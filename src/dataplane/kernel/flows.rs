@@ -1,38 +1,76 @@
-//! Housekeeping of the flow table, a little at a time. The programs do not depend on it: they reuse
-//! idle flows.
+//! Rounds over the flow table, a little at a time: to free idle flows, to reset the connections that
+//! may not go on, and to follow a node's new address. Packets are carried rightly without them.
+
+use std::collections::VecDeque;
+use std::path::Path;
 
 use aya::maps::{Array, MapData};
+use aya::programs::SchedClassifier;
+use aya::{TestRun, TestRunOptions};
 
-use super::layout::Ring;
+use super::layout::{Address, Ring};
 use super::maps::{Loaded, Program};
 
 /// They take about a millisecond.
 const SLOTS_PER_STEP: u32 = 4096;
+const ETHERNET_HEADER: usize = 14;
+/// Room for a reset over IPv6.
+const FRAME: usize = ETHERNET_HEADER + 40 + 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Round {
+    Sweep,
+    /// From a node's old address to its new one.
+    Readdress([Address; 2]),
+}
 
 pub struct Flows {
     ring: Array<MapData, Ring>,
-    /// How many slots this round has yet to look at.
-    remaining: u32,
+    sweep: SchedClassifier,
+    readdress: SchedClassifier,
+    waiting: VecDeque<Round>,
+    /// The round that is under way, and how many slots it has yet to look at.
+    current: Option<(Round, u32)>,
 }
 
 impl Flows {
-    pub fn new(loaded: &mut Loaded) -> anyhow::Result<Self> {
-        Ok(Self { ring: loaded.take("ring")?, remaining: 0 })
+    pub fn new(loaded: &mut Loaded, maps: &Path) -> anyhow::Result<Self> {
+        Ok(Self {
+            ring: loaded.take("ring")?,
+            sweep: loaded.share(Program::Sweep, maps)?,
+            readdress: loaded.share(Program::Readdress, maps)?,
+            waiting: VecDeque::new(),
+            current: None,
+        })
     }
 
     pub fn len(&self) -> usize {
         self.ring().flows as usize
     }
 
-    /// Frees the memory of some idle flows. Returns whether the round goes on.
-    pub fn sweep(&mut self, programs: &mut Loaded) -> anyhow::Result<bool> {
-        if self.remaining == 0 {
-            self.remaining = self.ring().size;
+    pub fn request(&mut self, round: Round) {
+        if !self.waiting.contains(&round) {
+            self.waiting.push_back(round);
         }
-        let slots = self.remaining.min(SLOTS_PER_STEP);
-        self.remaining -= slots;
-        programs.run(Program::Sweep, &[], slots)?;
-        Ok(self.remaining > 0)
+    }
+
+    /// Returns whether a round goes on.
+    pub fn step(&mut self) -> anyhow::Result<bool> {
+        let next =
+            self.current.take().or_else(|| Some((self.waiting.pop_front()?, self.ring().size)));
+        let Some((round, remaining @ 1..)) = next else { return Ok(false) };
+        let (repeat, mut frame) = (remaining.min(SLOTS_PER_STEP), [0; FRAME]);
+        let program = match round {
+            Round::Sweep => &self.sweep,
+            Round::Readdress(addresses) => {
+                let payload = bytemuck::bytes_of(&addresses);
+                frame[ETHERNET_HEADER..][..payload.len()].copy_from_slice(payload);
+                &self.readdress
+            }
+        };
+        program.test_run(TestRunOptions { data_in: Some(&frame), repeat, ..Default::default() })?;
+        self.current = (remaining > repeat).then_some((round, remaining - repeat));
+        Ok(self.current.is_some())
     }
 
     fn ring(&self) -> Ring {

@@ -85,6 +85,8 @@ const ROUTE_PICKS_EACH_DATAGRAM: u32 = 2;
 const ROUTE_CHECKS_SOURCE: u32 = 4;
 /// Without a producer the packet is passed on, since the address is not ours alone.
 const ROUTE_FALLS_THROUGH: u32 = 8;
+    /// The bits from this one up are the seconds for which a consumer keeps its producer.
+    const ROUTE_AFFINITY_SHIFT: u32 = 8;
 
 /// The low bits of a VXLAN network identifier. The rest are a key's tag.
 const TUNNEL_KIND_BITS: u32 = 2;
@@ -214,7 +216,7 @@ struct Route {
     deadline: u64,
     /// The set that new flows pick from, unless `producer` is given.
     picks: u64,
-    /// The set that an open flow's producer must stay in. With 0, any of this node's will do.
+    /// The set of those that may keep their flows. With 0, any of this node's will do.
     pool: u64,
     producer: u64,
     /// The hop that stands for `producer`, if that is across the fabric.
@@ -254,10 +256,24 @@ struct Member {
     port: u16,
     /// `RANKS` for one that takes no new flows.
     rank: u16,
-    padding: u32,
+        /// It keeps its UDP sockets.
+        is_serving: u32,
 }
 
-/// An address that a hop dials or serves, where stray packets are dropped.
+/// The producer of a route's last new flow, and when that was.
+    struct Affinity {
+        producer: u64,
+        used: u64,
+    }
+
+    struct PortKey {
+        interface: u32,
+        port: u16,
+        protocol: u8,
+        is_ipv4: u8,
+    }
+
+    /// An address that a hop dials or serves, where stray packets are dropped.
 struct Guard {
     hop: u64,
     address: Address,
@@ -291,7 +307,8 @@ struct Flow {
     producer: u64,
     /// 0 once it is being deleted.
     last_seen: u64,
-    /// The MAC addresses for a local consumer, or the node of one behind the tunnel.
+    /// The MAC addresses for a local consumer, or the node of one behind the tunnel. In a flow into
+        /// the tunnel, the ID of the producer's node follows the consumer's own MAC.
     return_to: Address,
     /// Whose quota it counts against.
     account: u32,

@@ -3,15 +3,14 @@
 use std::collections;
 use std::error::Error;
 use std::hash::Hash;
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::Context;
 use aya::maps::{HashMap, Map, MapData, MapError};
 use aya::programs::SchedClassifier;
-use aya::util::KernelVersion;
-use aya::{Ebpf, EbpfLoader, Pod, TestRun, TestRunOptions, VerifierLogLevel};
-use rustix::thread::{CapabilitySet, capabilities};
+
+use aya::{Ebpf, EbpfLoader, Pod, VerifierLogLevel};
 
 use strum::IntoEnumIterator;
 
@@ -27,29 +26,7 @@ pub enum Program {
     FromFabric,
     FromTunnel,
     Sweep,
-}
-
-pub const NEEDS_PRIVILEGES: &str = "the dataplane needs the BPF, NET_ADMIN and PERFMON capabilities; \
-    run as root, or pass --dry-run to plan without them";
-
-pub fn check_kernel() -> anyhow::Result<()> {
-    match KernelVersion::current() {
-        Ok(version) if version < KernelVersion::new(6, 6, 0) => {
-            bail!("the dataplane needs Linux 6.6 or later for tcx, and this is {version}")
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Asked first, because a missing one shows only later and as any of several errors.
-pub fn check_capabilities() -> anyhow::Result<()> {
-    let effective =
-        capabilities(None).context("cannot read this process's capabilities")?.effective;
-    let has = |wanted| effective.contains(wanted);
-    let may_load =
-        has(CapabilitySet::BPF | CapabilitySet::PERFMON) || has(CapabilitySet::SYS_ADMIN);
-    ensure!(may_load && has(CapabilitySet::NET_ADMIN), NEEDS_PRIVILEGES);
-    Ok(())
+    Readdress,
 }
 
 pub struct Loaded(Ebpf);
@@ -77,12 +54,15 @@ impl Loaded {
         Ok(self.0.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
     }
 
-    /// Runs a program on a frame with this payload, so many times.
-    pub fn run(&mut self, program: Program, payload: &[u8], repeat: u32) -> anyhow::Result<()> {
-        const ETHERNET_HEADER: [u8; 14] = [0; 14];
-        let frame = [&ETHERNET_HEADER, payload].concat();
-        let options = TestRunOptions { data_in: Some(&frame), repeat, ..TestRunOptions::default() };
-        Ok(self.program(program)?.test_run(options).map(drop)?)
+    /// A second handle on a program, for use while another thread has these. aya gives one only for a pin.
+    pub fn share(&mut self, program: Program, directory: &Path) -> anyhow::Result<SchedClassifier> {
+        let pin = directory.join(<&str>::from(program));
+        // An earlier agent may have died here.
+        let _ = fs::remove_file(&pin);
+        self.program(program)?.pin(&pin)?;
+        let shared = SchedClassifier::from_pin(&pin)?;
+        fs::remove_file(pin)?;
+        Ok(shared)
     }
 
     pub fn take<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> anyhow::Result<M> {

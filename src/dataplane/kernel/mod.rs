@@ -17,6 +17,7 @@ mod pins;
 mod routes;
 mod sets;
 mod settings;
+mod support;
 pub mod tunnel;
 mod upgrade;
 mod veths;
@@ -27,7 +28,7 @@ mod c_header;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, PerCpuArray};
 use jiff::Timestamp;
@@ -44,7 +45,7 @@ use crate::model::clock::Shift;
 use crate::model::{Binding, Grant, Member, Name, NodeId, Pick, Route, RouteId, SetId, WorkloadId};
 use bindings::Bindings;
 use fabric::Fabric;
-use flows::Flows;
+use flows::{Flows, Round};
 use guards::Guards;
 use hooks::Hooks;
 use interfaces::Interfaces;
@@ -56,6 +57,8 @@ use tunnel::Tunnel;
 
 /// How long an unused hook or guard stays, to catch late replies. TCP resends for about 15 minutes.
 const LINGER: Duration = Duration::from_mins(20);
+
+const HOUSEKEEPING: Duration = Duration::from_secs(30);
 
 pub struct Options {
     pub node: NodeId,
@@ -81,13 +84,13 @@ pub struct Kernel {
     settings: SettingsMap,
     outcomes: PerCpuArray<MapData, u64>,
     max_guards: u32,
+    next_housekeeping: Instant,
 }
 
 impl Kernel {
     /// Loads the programs and adopts the pinned maps. Nothing changes until routes are installed.
     pub fn open(options: &Options) -> anyhow::Result<(Self, Events)> {
-        maps::check_kernel()?;
-        maps::check_capabilities()?;
+        support::check()?;
         let pins = Pins::lock(&options.pin_dir)?;
         let mut loaded = upgrade::open(&pins, options)?;
         let maps = pins.maps();
@@ -97,11 +100,12 @@ impl Kernel {
             guards: Guards::new(loaded.table("guards")?),
             routes: Routes::new(&mut loaded, options.max_routes)?,
             sets: Sets::new(&mut loaded)?,
-            flows: Flows::new(&mut loaded)?,
+            flows: Flows::new(&mut loaded, &maps)?,
             fabric: Fabric::open()?,
             tunnel: tunnel.transpose()?,
             settings: SettingsMap::open(&maps)?,
             outcomes: loaded.take("outcomes")?,
+            next_housekeeping: Instant::now(),
             max_guards: upgrade::max_guards(options.max_routes),
             bindings: Bindings::new(
                 loaded.table("workloads")?,
@@ -133,12 +137,14 @@ impl Kernel {
         failed.or_else(|| hops.by_ref().reduce(Result::or)).unwrap_or(Ok(()))
     }
 
-    fn tidy_flows(&mut self) -> anyhow::Result<bool> {
-        let attacher = self.bindings.interfaces.attacher();
-        if !attacher.is_idle() {
-            return Ok(true);
-        }
-        self.flows.sweep(&mut attacher.programs())
+    /// Whether anything has gone that a connection may have needed, since the last call.
+    fn take_withdrawals(&mut self) -> bool {
+        let flags = [
+            &mut self.routes.has_withdrawn,
+            &mut self.sets.has_withdrawn,
+            &mut self.bindings.has_withdrawn,
+        ];
+        flags.map(std::mem::take).contains(&true)
     }
 }
 
@@ -191,11 +197,11 @@ impl Dataplane for Kernel {
         let is_rerouted =
             matches!(event, LinkEvent::Rerouted | LinkEvent::Listed(_)) && self.fabric.recheck();
         let mut changed = self.bindings.apply(event, &mut self.guards);
-        if let Some(tunnel) = &self.tunnel
-            && changed.contains(&Via::Interface(tunnel::DEVICE.into()))
-            && let Err(error) = tunnel.make_device()
-        {
-            warn!(%error, "cannot make the tunnel's device again");
+        if let Some(tunnel) = &mut self.tunnel {
+            if changed.contains(&Via::Interface(tunnel::DEVICE.into())) {
+                tunnel.suspect_device();
+            }
+            tunnel.retry();
         }
         changed.extend(is_rerouted.then_some(Via::Fabric));
         changed
@@ -231,15 +237,28 @@ impl Dataplane for Kernel {
     }
 
     fn tidy(&mut self) -> bool {
-        let has_more = self.tidy_flows().unwrap_or_else(|error| {
-            warn!(error = format!("{error:#}"), "cannot tidy the flows");
-            false
-        });
-        if !has_more {
+        let is_due = Instant::now() >= self.next_housekeeping;
+        if is_due {
+            self.next_housekeeping = Instant::now() + HOUSEKEEPING;
             self.guards.tidy();
-            self.bindings.interfaces.tidy();
+            self.bindings.tidy();
+            self.tunnel.iter_mut().for_each(|tunnel| tunnel.nodes.tidy());
         }
-        has_more
+        if let Some(tunnel) = &mut self.tunnel {
+            tunnel.retry();
+            tunnel
+                .nodes
+                .moves
+                .drain(..)
+                .for_each(|moved| self.flows.request(Round::Readdress(moved)));
+        }
+        if self.take_withdrawals() || is_due {
+            self.flows.request(Round::Sweep);
+        }
+        self.flows.step().unwrap_or_else(|error| {
+            warn!(error = format!("{error:#}"), "cannot sweep the flows");
+            false
+        })
     }
 
     fn device(&self, workload: WorkloadId) -> Option<Device> {
@@ -261,7 +280,7 @@ impl Dataplane for Kernel {
             ("interfaces", self.bindings.interfaces.hooked(), layout::MAX_INTERFACES as usize),
             ("flows", self.flows.len(), self.settings.get().max_flows as usize),
         ];
-        maps.extend(self.tunnel.as_ref().map(Tunnel::usage));
+        maps.extend(self.tunnel.as_ref().map(|tunnel| tunnel.nodes.usage()));
         Usage { packets: Outcome::iter().map(|it| (it.into(), total(it))).collect(), maps }
     }
 }

@@ -8,7 +8,7 @@ use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPa
 use rtnetlink::packet_route::link::{
     InfoKind, InfoPortKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
-use rtnetlink::packet_route::route::{RouteAttribute, RouteMessage};
+use rtnetlink::packet_route::route::{RouteAttribute, RouteFlags, RouteMessage};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use rtnetlink::sys::{Socket, protocols::NETLINK_ROUTE};
 
@@ -72,9 +72,14 @@ impl Netlink {
         self.find_link(question)
     }
 
-    pub fn link_named(&self, name: &str) -> io::Result<Option<LinkMessage>> {
+    pub fn link_named(
+        &self,
+        name: &str,
+        namespace: Option<i32>,
+    ) -> io::Result<Option<LinkMessage>> {
         let mut question = LinkMessage::default();
         question.attributes.push(LinkAttribute::IfName(name.into()));
+        question.attributes.extend(namespace.map(LinkAttribute::IfNetnsId));
         self.find_link(question)
     }
 
@@ -87,7 +92,33 @@ impl Netlink {
 
     /// The index of the link that the node would send on, given the one that it would like to.
     pub fn route_to(&self, address: IpAddr, through: Option<u32>) -> io::Result<Option<u32>> {
+        Ok(self.look_up(address, through, RouteFlags::empty())?.as_ref().and_then(output_link))
+    }
+
+    /// The index of the link that the node has a route to for this one address, with no gateway.
+    pub fn host_route_to(&self, address: IpAddr) -> io::Result<Option<u32>> {
+        let is_direct = |route: &RouteMessage| {
+            let has_gateway = |attribute: &_| {
+                matches!(attribute, RouteAttribute::Gateway(_) | RouteAttribute::Via(_))
+            };
+            route.header.destination_prefix_length == if address.is_ipv4() { 32 } else { 128 }
+                && !route.attributes.iter().any(has_gateway)
+        };
+        Ok(self
+            .look_up(address, None, RouteFlags::FibMatch)?
+            .filter(is_direct)
+            .as_ref()
+            .and_then(output_link))
+    }
+
+    fn look_up(
+        &self,
+        address: IpAddr,
+        through: Option<u32>,
+        flags: RouteFlags,
+    ) -> io::Result<Option<RouteMessage>> {
         let mut question = RouteMessage::default();
+        question.header.flags = flags;
         (question.header.address_family, question.header.destination_prefix_length) = match address
         {
             IpAddr::V4(_) => (AddressFamily::Inet, 32),
@@ -97,15 +128,10 @@ impl Netlink {
         question.attributes.extend(through.map(RouteAttribute::Oif));
         // The last two are how a route that prohibits or discards shows.
         let none = [Errno::ENETUNREACH, Errno::EHOSTUNREACH, Errno::EACCES, Errno::EINVAL];
-        let Some(Message::NewRoute(route)) =
-            self.ask_for_one(Message::GetRoute(question), &none)?
-        else {
-            return Ok(None);
-        };
-        Ok(route.attributes.into_iter().find_map(|attribute| match attribute {
-            RouteAttribute::Oif(index) => Some(index),
+        Ok(match self.ask_for_one(Message::GetRoute(question), &none)? {
+            Some(Message::NewRoute(route)) => Some(route),
             _ => None,
-        }))
+        })
     }
 
     fn ask_for_one(&self, question: Message, absent: &[Errno]) -> io::Result<Option<Message>> {
@@ -116,6 +142,13 @@ impl Netlink {
             answers => Ok(answers?.pop()),
         }
     }
+}
+
+fn output_link(route: &RouteMessage) -> Option<u32> {
+    route.attributes.iter().find_map(|attribute| match attribute {
+        RouteAttribute::Oif(index) => Some(*index),
+        _ => None,
+    })
 }
 
 pub fn link(message: &LinkMessage) -> Link {
@@ -134,6 +167,7 @@ pub fn link(message: &LinkMessage) -> Link {
         }
     }
     link.bridge = controller.filter(|_| facts.contains(&LinkInfo::PortKind(InfoPortKind::Bridge)));
+    link.is_netkit = facts.contains(&LinkInfo::Kind(InfoKind::Netkit));
     if facts.contains(&LinkInfo::Kind(InfoKind::Veth)) {
         link.peer = namespace.zip(index).map(|(namespace, index)| Peer { namespace, index });
     }

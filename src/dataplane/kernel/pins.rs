@@ -15,7 +15,7 @@ use anyhow::{Context, bail};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use super::layout::VERSION;
-use super::maps::NEEDS_PRIVILEGES;
+use super::support::NEEDS_PRIVILEGES;
 
 const MAPS_PREFIX: &str = "maps-";
 

@@ -9,7 +9,7 @@ use tracing::warn;
 use super::bindings::Bindings;
 use super::encode::encode;
 use super::guards::Guards;
-use super::layout::{self, Counters, FABRIC_HOP, Guard, RouteKey};
+use super::layout::{self, Affinity, Counters, FABRIC_HOP, Guard, RouteKey};
 use super::maps::{Loaded, Table};
 use crate::dataplane::{Counts, NotInstalled};
 use crate::model::key::fingerprint;
@@ -18,12 +18,15 @@ use crate::model::{Grant, Route, RouteId};
 pub struct Routes {
     table: Table<RouteKey, layout::Route>,
     counters: Table<u64, Counters>,
+    affinities: Table<u64, Affinity>,
     /// Boxed, because a hash table doubles to grow and holds both copies meanwhile.
     written: HashMap<RouteId, Box<Written>>,
     keys: HashSet<RouteKey>,
     /// Until the first sweep, also those that an earlier agent admitted.
     grants: HashSet<Grant>,
     capacity: usize,
+    /// A route has gone since this was last cleared.
+    pub has_withdrawn: bool,
 }
 
 /// A producer's node has one for each consumer in the cell, so the entry itself is not kept.
@@ -57,6 +60,8 @@ impl Routes {
             grants: table.keys().iter().filter_map(grant_of).collect(),
             table,
             counters: loaded.table("counters")?,
+            affinities: loaded.table("affinities")?,
+            has_withdrawn: false,
             written: HashMap::new(),
             keys: HashSet::new(),
             capacity: capacity as usize,
@@ -143,7 +148,8 @@ impl Routes {
             grant_of(&old.key).map(|grant| self.grants.remove(&grant));
         }
         if new.is_none_or(|new| new.id != old.id) {
-            self.counters.delete(&old.id)?;
+            self.has_withdrawn = true;
+            self.counters.delete(&old.id).and(self.affinities.delete(&old.id))?;
         }
         Ok(())
     }
@@ -170,6 +176,7 @@ impl Routes {
         let entries = self.written.values().filter_map(|written| written.entry);
         let ids: HashSet<u64> = entries.map(|entry| entry.id).collect();
         self.counters.retain(|id| ids.contains(id));
+        self.affinities.retain(|id| ids.contains(id));
         self.grants = self.keys.iter().filter_map(grant_of).collect();
         self.table.retain(|key| self.keys.contains(key))
     }

@@ -13,6 +13,8 @@ pub struct Sets {
     picks: Table<PickKey, u64>,
     members: Table<MemberKey, layout::Member>,
     written: HashMap<u64, Written>,
+    /// A member has left since this was last cleared.
+    pub has_withdrawn: bool,
 }
 
 #[derive(Default)]
@@ -35,6 +37,7 @@ impl Sets {
             picks: loaded.table("picks")?,
             members: loaded.table("members")?,
             written: HashMap::new(),
+            has_withdrawn: false,
         })
     }
 
@@ -84,6 +87,7 @@ impl Sets {
             }
         }
         for &workload in old.members.keys().filter(|id| !new.members.contains_key(id)) {
+            self.has_withdrawn = true;
             result = result.and(self.members.delete(&MemberKey { set, workload }));
         }
         if !new.members.is_empty() {
@@ -118,7 +122,7 @@ fn encode(member: &Member) -> layout::Member {
         address: member.address.map(|address| address.ip().into()).unwrap_or_default(),
         port: member.address.map_or(0, |address| address.port().to_be()),
         rank: member.rank.map_or(RANKS as u16, u16::from),
-        padding: 0,
+        is_serving: member.is_serving.into(),
     }
 }
 

@@ -9,7 +9,7 @@ use aya::maps::MapInfo;
 use tracing::{info, warn};
 
 use super::Options;
-use super::layout::{Counters, Guard, Route, RouteKey, SLOTS_PER_BLOCK};
+use super::layout::{Affinity, Counters, Guard, Route, RouteKey, SLOTS_PER_BLOCK};
 use super::maps::{Loaded, Table};
 use super::pins::Pins;
 use super::settings::SettingsMap;
@@ -60,6 +60,7 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
         // Room for a route's new counters beside its old ones.
         ("counters", routes * 2),
         ("guards", max_guards(routes)),
+        ("affinities", routes),
         ("flows", flows),
         ("choices", flows),
         ("blocks", flows.div_ceil(SLOTS_PER_BLOCK as u32)),
@@ -67,9 +68,11 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
     let small_routes = outgrown::<RouteKey, Route>(&maps, sizes[0])?;
     let small_counters = outgrown::<u64, Counters>(&maps, sizes[1])?;
     let small_guards = outgrown::<Guard, u8>(&maps, sizes[2])?;
+    let small_affinities = outgrown::<u64, Affinity>(&maps, sizes[3])?;
     let loaded = Loaded::open(&maps, &sizes).context("cannot load the eBPF programs")?;
     small_routes.map(|old| copy(&old, &maps, "routes")).transpose()?;
     small_counters.map(|old| copy(&old, &maps, "counters")).transpose()?;
+    small_affinities.map(|old| copy(&old, &maps, "affinities")).transpose()?;
     small_guards.map(|old| copy(&old, &maps, "guards")).transpose()?;
     SettingsMap::open(&maps)?.change(|settings| {
         settings.max_flows = flows;

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use itertools::Itertools;
 use rtnetlink::packet_core::NLM_F_DUMP;
 use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage, AddressScope};
@@ -15,6 +16,9 @@ use rtnetlink::packet_route::nsid::{NsidAttribute, NsidMessage};
 use super::maps::failure;
 use super::netlink::{Netlink, link};
 use crate::dataplane::{Link, NotInstalled, Peer};
+
+/// What runtimes call a pod's first interface.
+const PRIMARY: &str = "eth0";
 
 pub struct Veths(Netlink);
 
@@ -46,9 +50,8 @@ impl Veths {
         path: &Path,
         addresses: &[IpAddr],
     ) -> Result<Option<Link>, NotInstalled> {
-        let look = |file| self.in_namespace(&file, addresses);
-        match File::open(path).and_then(look) {
-            Ok(link) => link.map(Some).ok_or(NotInstalled::NoVeth),
+        match File::open(path).and_then(|file| self.in_namespace(&file, addresses)) {
+            Ok(found) => found.map(Some),
             // Without mount propagation the file is there, but is no namespace.
             Err(error)
                 if matches!(
@@ -62,7 +65,11 @@ impl Veths {
         }
     }
 
-    fn in_namespace(&self, file: &File, wanted: &[IpAddr]) -> io::Result<Option<Link>> {
+    fn in_namespace(
+        &self,
+        file: &File,
+        wanted: &[IpAddr],
+    ) -> io::Result<Result<Link, NotInstalled>> {
         let mut question = NsidMessage::default();
         question.attributes.push(NsidAttribute::Fd(file.as_raw_fd() as u32));
         let answers = self.0.ask(Message::GetNsId(question), 0)?.into_iter();
@@ -73,23 +80,24 @@ impl Veths {
         let mut ids = attributes
             .filter_map(|it| if let NsidAttribute::Id(id) = it { Some(id) } else { None });
         // A namespace gets an ID when a link of this one first leads to it.
-        let Some(namespace) = ids.find(|&id| id >= 0) else { return Ok(None) };
+        let Some(namespace) = ids.find(|&id| id >= 0) else { return Ok(Err(NotInstalled::NoVeth)) };
 
-        for (index, address) in self.addresses(namespace)? {
-            let inner = self.0.link(index, Some(namespace))?.as_ref().map(link);
-            if (wanted.is_empty() || wanted.contains(&address))
-                && let Some(outer) = inner.and_then(|inner| inner.peer)
-                && let Some(outer) = self.0.link(outer.index, None)?.as_ref().map(link)
-                && outer.peer == Some(Peer { namespace, index })
-            {
-                return Ok(Some(outer));
-            }
-        }
-        Ok(None)
+        // A pod with a network stack of its own leaves no address on the link.
+        let holder = self.addresses(namespace)?.into_iter().find(|(_, held)| wanted.contains(held));
+        let inner = match holder {
+            Some((index, _)) => self.0.link(index, Some(namespace))?,
+            None => self.0.link_named(PRIMARY, Some(namespace))?,
+        };
+        let inner = inner.as_ref().map(link).unwrap_or_default();
+        let outer = inner.peer.map(|outer| self.0.link(outer.index, None)).transpose()?;
+        let outer = outer.flatten().as_ref().map(link);
+        let is_its = |outer: &Link| outer.peer == Some(Peer { namespace, index: inner.index });
+        let why_not = if inner.is_netkit { NotInstalled::Netkit } else { NotInstalled::NoVeth };
+        Ok(outer.filter(is_its).ok_or(why_not))
     }
 
-    /// The candidate whose other end has all of these addresses. A pod can take another's address,
-    /// but cannot change which link the node routes it to.
+    /// The candidate that leads to these addresses. A pod can take another's address or give up its
+    /// own, but cannot change which link the node routes it to.
     pub fn leading_to<'a>(
         &self,
         addresses: &[IpAddr],
@@ -97,23 +105,20 @@ impl Veths {
     ) -> Result<Link, NotInstalled> {
         let failed = |error| failure("look for a pod's veth", error);
         let first = *addresses.first().ok_or(NotInstalled::NoSandbox)?;
-        let routed = self.0.route_to(first, None).map_err(failed)?;
-        let mut found = Vec::new();
-        for link in candidates {
-            let Some(peer) = link.peer else { continue };
-            let held = self.addresses_of(peer).map_err(failed)?;
-            if addresses.iter().all(|address| held.contains(address)) {
-                found.push(link);
-            }
+        let (routed, candidates) =
+            (self.0.host_route_to(first).map_err(failed)?, candidates.collect_vec());
+        let veths = candidates.iter().filter_map(|&link| Some((link, link.peer?)));
+        if let Some((link, _)) = veths.clone().find(|(link, _)| Some(link.index) == routed) {
+            return Ok(link.clone());
         }
-        let routed = routed.map(|index| self.0.link(index, None)).transpose().map_err(failed)?;
-        if let Some(routed) = routed.flatten().as_ref().map(link).filter(|it| it.peer.is_some())
-            && found.iter().any(|link| link.index == routed.index)
-        {
-            return Ok(routed);
+        let mut found = Vec::new();
+        for (link, peer) in veths {
+            let held = self.addresses_of(peer).map_err(failed)?;
+            found.extend(addresses.iter().all(|address| held.contains(address)).then_some(link));
         }
         match found[..] {
             [only] => Ok(only.clone()),
+            [] if candidates.iter().any(|link| link.is_netkit) => Err(NotInstalled::Netkit),
             [] => Err(NotInstalled::NoVeth),
             _ => Err(NotInstalled::SeveralVeths),
         }

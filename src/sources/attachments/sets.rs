@@ -108,6 +108,6 @@ impl AttachmentSource {
         let node = (producer.node != self.node).then(|| NodeId::of(&producer.node));
         let sid = node.and_then(|_| sid(self.store(), producer).ok());
         let address = sid.map(|sid| SocketAddr::new(sid.into(), 0));
-        Member { workload: producer.id(), node, address, rank }
+        Member { workload: producer.id(), node, address, rank, is_serving: false }
     }
 }

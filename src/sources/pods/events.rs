@@ -38,7 +38,7 @@ impl PodSource {
             Effect::Namespace(name, old) => self.follow_namespace(&name, old.as_ref(), cx),
             Effect::Service(key) => {
                 self.by_service.get(&key).for_each(|&pod| requeue_pod(pod, Cause::Service, cx));
-                self.rejudge_routes_to(&key, Cause::Service, cx);
+                self.follow_producers(&key, Cause::Service, cx);
             }
             Effect::Producers(service) => self.follow_producers(&service, Cause::Slice, cx),
             Effect::Node(id, old) => self.follow_node(id, old.as_deref(), cx),
@@ -94,13 +94,15 @@ impl PodSource {
         }
     }
 
-    /// An entry at its node's address is on the host's network.
+    /// An entry at its node's address is on the host's network, and hints go by this node's zone.
     fn follow_node(&self, id: NodeId, old: Option<&Node>, cx: &mut Context) {
         let versions = old.into_iter().chain(self.store.node(id));
         let addresses = versions.flat_map(|node| &node.addresses).copied().collect_vec();
+        let zones = [old, self.store.node(id)].map(|node| node?.zone.as_ref());
+        let has_moved = id == self.node_id && zones[0] != zones[1];
         let named = self.store.routes().map(|route| &route.service);
         for service in named.chain(self.sets_by_service.keys()).collect::<BTreeSet<_>>() {
-            if self.store.has_entry_at(service, id, &addresses) {
+            if has_moved || self.store.has_entry_at(service, id, &addresses) {
                 self.follow_producers(service, Cause::Node, cx);
             }
         }

@@ -6,9 +6,9 @@
 //! | ClusterServiceRoute, or its deadline | that route, which reconciles the local pods that it selects or selected |
 //! | Pod, or a sandbox from the runtime | that pod, if its labels, addresses or sandbox changed |
 //! | Namespace | its local pods whose routes the new labels change |
-//! | Service | the local pods that are led to it, and its routes' verdicts |
+//! | Service | the local pods that are led to it, its sets and its routes' verdicts |
 //! | EndpointSlice | the Service's sets and its routes' verdicts, but no pod |
-//! | Node | sets, only if an entry has the node's address |
+//! | Node | sets, only if an entry has the node's address or this node changes zone |
 
 mod events;
 mod metrics;
@@ -80,6 +80,8 @@ struct HeldPod {
     services: Vec<Key>,
     /// Each route in force, with the object that grants it and its counts when last collected.
     granted: Vec<(RouteId, Key, Counts)>,
+    /// See `Store::stamp_for`.
+    stamp: u64,
     /// Of all that was written.
     fingerprint: u64,
     unbound: Option<NotInstalled>,
@@ -155,6 +157,11 @@ impl Source for PodSource {
                 events::requeue_pod(*pod, Cause::Interface, cx);
             }
         }
+    }
+
+    /// A veth that has just been hooked is known only by its name.
+    fn review_routes_through(&self, _: &Via, cx: &mut Context) {
+        cx.changes.consumers.extend(self.held.values().map(|held| held.pod.key.clone()));
     }
 
     /// Pods come before routes.

@@ -1,13 +1,14 @@
 //! Brings one pod's routes, or one route's pods, in line with the plan.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::plan::{Backends, Claim, RouteReason};
-use super::{HeldPod, ID, Judged, LocalPod, PodSource, pod_subject, route_subject};
+use super::{HeldPod, ID, Judged, LocalPod, PodSource, pod_subject, route_subject, store};
 use crate::dataplane::NotInstalled;
 use crate::engine::{Context, Item, Scope, Wanted};
 use crate::model::index::Edit;
@@ -104,6 +105,7 @@ impl PodSource {
         let has_changed = has_changed || old.is_none_or(|old| old.fingerprint != new.fingerprint);
         let went_in =
             has_changed && !new.granted.is_empty() && cx.ledger.obstacles(id).next().is_none();
+        cx.changes.consumers.push(new.pod.key.clone());
         self.index_pod(Edit::Add, id, &new);
         self.held.insert(id, new);
         went_in
@@ -145,7 +147,9 @@ impl PodSource {
                         claim.route.key.clone(),
                         Default::default(),
                     ));
-                    grant(route(claim.target), &pod, claim, backends)
+                    let affinity =
+                        self.store.service(&claim.service).and_then(store::Service::affinity);
+                    grant(route(claim.target), &pod, claim, backends, affinity)
                 }
                 Err(_) => {
                     let id = route(Target::any_port(claim.target.address));
@@ -158,6 +162,7 @@ impl PodSource {
         let services = claims.iter().map(|claim| claim.service.clone()).unique().collect();
         Some((
             HeldPod {
+                stamp: self.store.stamp_for(&pod.uid, &pod.as_consumer()),
                 pod,
                 routes,
                 services,
@@ -175,7 +180,13 @@ impl PodSource {
     }
 }
 
-fn grant(id: RouteId, pod: &LocalPod, claim: &Claim<'_>, backends: &Backends) -> Wanted<Backends> {
+fn grant(
+    id: RouteId,
+    pod: &LocalPod,
+    claim: &Claim<'_>,
+    backends: &Backends,
+    affinity: Option<Duration>,
+) -> Wanted<Backends> {
     let (set, service) = (SetId::of(backends), &backends.service);
     let rate_limit = claim.route.flows_per_second.map(|flows_per_second| RateLimit {
         bucket: hash(&[pod.uid.as_bytes(), claim.route.key.name().as_bytes()]),
@@ -192,6 +203,7 @@ fn grant(id: RouteId, pod: &LocalPod, claim: &Claim<'_>, backends: &Backends) ->
         pool: set,
         valid_until: claim.route.valid_until,
         rate_limit,
+        affinity,
     };
     Wanted {
         id,

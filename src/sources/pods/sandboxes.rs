@@ -35,6 +35,8 @@ pub struct Sandboxes {
     running: HashMap<WorkloadId, Sandbox>,
     /// Pods whose status may still give the addresses that they have let go of.
     stopped: BTreeSet<WorkloadId>,
+    /// What each pod's status said when its sandbox started, which was of an earlier sandbox.
+    outdated: HashMap<WorkloadId, Box<[IpAddr]>>,
     is_runtime_lost: bool,
     /// The pods that the API server has on this node.
     keys: HashMap<WorkloadId, Key>,
@@ -65,6 +67,8 @@ fn runtime_id(pod: &Pod) -> WorkloadId {
 impl PodSource {
     pub fn run_sandbox(&mut self, sandbox: Sandbox, cx: &mut Context) {
         let pod = sandbox.pod();
+        let outdated = self.stored_pod(pod).map(|stored| stored.addresses.clone());
+        self.sandboxes.outdated.insert(pod, outdated.unwrap_or_default());
         self.sandboxes.stopped.remove(&pod);
         self.sandboxes.running.insert(pod, sandbox);
         self.requeue_if_changed(pod, cx);
@@ -74,6 +78,7 @@ impl PodSource {
         let sandboxes = &mut self.sandboxes;
         if sandboxes.running.get(&pod).is_some_and(|it| it.id == id) {
             sandboxes.running.remove(&pod);
+            sandboxes.outdated.remove(&pod);
             sandboxes.stopped.extend(sandboxes.keys.contains_key(&pod).then_some(pod));
             self.requeue_if_changed(pod, cx);
         }
@@ -84,6 +89,7 @@ impl PodSource {
         let before = self.local_pods();
         let sandboxes = &mut self.sandboxes;
         sandboxes.stopped.clear();
+        sandboxes.outdated.clear();
         sandboxes.is_runtime_lost = all.is_none();
         if let Some(all) = all {
             sandboxes.running = all.into_iter().map(|it| (it.pod(), it)).collect();
@@ -94,11 +100,13 @@ impl PodSource {
         }
     }
 
+    pub fn knows_namespace(&self, name: &str) -> bool {
+        self.store.namespace(name).is_some()
+    }
+
     /// Whether a new sandbox has all that holding it up could get it.
     pub fn is_pod_ready(&self, pod: WorkloadId, cx: &Context) -> bool {
-        let knows_namespace =
-            |held: &super::HeldPod| self.store.namespace(held.pod.key.namespace()).is_some();
-        self.held.get(&pod).is_some_and(knows_namespace)
+        self.held.get(&pod).is_some_and(|held| self.knows_namespace(held.pod.key.namespace()))
             && !cx.queue.contains(&pod_subject(pod))
             && !cx.ledger.dataplane.is_hooking(pod)
     }
@@ -117,16 +125,23 @@ impl PodSource {
     pub(super) fn local_pod(&self, id: WorkloadId) -> Option<LocalPod> {
         let stored = self.stored_pod(id);
         let (key, uid, labels, place, addresses) = match (self.sandboxes.running.get(&id), stored) {
-            (Some(it), _) => {
-                let labels = stored.map_or(&it.labels, |pod| &pod.labels);
-                (&it.key, &it.uid, labels, Place::Sandbox(it.namespace_file.clone()), &it.addresses)
+            (Some(sandbox), _) => {
+                let labels = stored.map_or(&sandbox.labels, |pod| &pod.labels);
+                // Older runtimes give no addresses.
+                let is_current =
+                    |addresses: &_| self.sandboxes.outdated.get(&id) != Some(addresses);
+                let published = stored
+                    .map(|pod| &pod.addresses)
+                    .filter(|&addresses| sandbox.addresses.is_empty() && is_current(addresses));
+                let place = Place::Sandbox(sandbox.namespace_file.clone());
+                (&sandbox.key, &sandbox.uid, labels, place, published.unwrap_or(&sandbox.addresses))
             }
-            (None, Some(it))
-                if it.exempt.is_none()
-                    && !it.addresses.is_empty()
+            (None, Some(pod))
+                if pod.exempt.is_none()
+                    && !pod.addresses.is_empty()
                     && !self.sandboxes.stopped.contains(&id) =>
             {
-                (&it.key, &it.runtime_uid, &it.labels, Place::Unreported, &it.addresses)
+                (&pod.key, &pod.runtime_uid, &pod.labels, Place::Unreported, &pod.addresses)
             }
             _ => return None,
         };

@@ -15,6 +15,21 @@ impl PodSource {
         self.judged.values().fold(0, |stamp, route| stamp ^ route.stamp)
     }
 
+    /// How many routes a pod has, once the kernel holds exactly what the stamp stands for. Until then, what
+    /// it is waiting for.
+    pub fn check_pod(&self, key: &Key, stamp: u64, cx: &Context) -> Result<usize, String> {
+        let mut versions = self.held.iter().filter(|(_, held)| held.pod.key == *key).peekable();
+        versions.peek().ok_or("its node does not know its sandbox yet")?;
+        let (&id, held) = versions.find(|(_, held)| held.stamp == stamp).ok_or(
+            "its node has not applied its labels, its namespace's and the routes as they are now",
+        )?;
+        match cx.ledger.obstacles(id).next() {
+            Some(why) => Err(why.to_string()),
+            None if cx.ledger.dataplane.is_hooking(id) => Err("its veth is being hooked".into()),
+            None => Ok(held.granted.len()),
+        }
+    }
+
     pub fn write_document(&self, cx: &Context) -> Writer<'_> {
         let mut writer = Writer::new(&self.store, cx.now);
         for (&consumer, held) in self.held.iter().sorted_by_key(|(_, held)| &held.pod.key) {

@@ -14,6 +14,7 @@ use super::{kubectl, outcome};
 use crate::harness::{BINARY, scenarios};
 
 scenarios! {
+    [] => a_token_file_that_ends_in_a_newline_is_read_again;
     [Root] => every_set_up_that_kubectl_connects_in_works;
 }
 
@@ -159,4 +160,15 @@ fn every_set_up_that_kubectl_connects_in_works() {
     let (status, output) =
         outcome(lab.serviceroute().env("KUBECONFIG", format!("{broken}:{file}")).arg("plan"));
     assert!(status == 2 && output.contains(&broken), "{output}");
+}
+
+fn a_token_file_that_ends_in_a_newline_is_read_again(lab: &Lab) {
+    let file = lab.path("token");
+    fs::write(&file, "tenant\n").unwrap();
+    let kubeconfig =
+        lab.control_plane.kubeconfig_with(lab.control_plane.address, json!({"tokenFile": file}));
+    let agent = lab.dry_run("node-a").kubeconfig(kubeconfig).spawn();
+    lab::until(|| agent.public.get("/readyz").1, |cause| cause.contains("forbidden"));
+    fs::write(&file, "agent\n").unwrap();
+    agent.public.wait_until_ready();
 }

@@ -89,7 +89,7 @@ fn workloads_that_come_while_the_agent_is_out_of_file_descriptors_get_their_rout
                 .lines()
                 .filter(|it| it.contains("retrying") && it.contains("Too many open files"))
                 .join("\n");
-            retries.contains("policy blue/") && retries.contains(r#""subject":"pod "#)
+            retries.contains("policy blue/") && retries.contains("clusterserviceroute consumer ")
         },
     );
     limit(1024);

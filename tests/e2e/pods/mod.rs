@@ -1,17 +1,25 @@
 //! Routes for ordinary pods, on nodes whose runtime is the lab. `cluster` has the real one.
 
 mod binding;
+mod platforms;
 mod routing;
 mod tunnel;
+mod waiting;
 
 use lab::nri::{Plugin, Runtime, Sandbox};
 use lab::{Agent, Lab, Node};
 
 pub fn scenarios() -> Vec<libtest_mimic::Trial> {
-    [binding::scenarios, routing::scenarios, tunnel::scenarios]
-        .into_iter()
-        .flat_map(|it| it())
-        .collect()
+    [
+        platforms::scenarios,
+        binding::scenarios,
+        waiting::scenarios,
+        routing::scenarios,
+        tunnel::scenarios,
+    ]
+    .into_iter()
+    .flat_map(|it| it())
+    .collect()
 }
 
 /// An agent that is connected to a runtime with these sandboxes.

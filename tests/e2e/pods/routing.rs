@@ -5,7 +5,7 @@ use std::io::ErrorKind::ConnectionRefused;
 
 use lab::objects::Object;
 use lab::pods::{route, service, slices};
-use lab::{Family::V4, Lab, PATIENCE, Pod, assets, builtin, dns, run, until, until_eq};
+use lab::{Family::V4, Lab, Pod, assets, builtin, run, until, until_eq};
 use serde_json::json;
 
 use crate::frames::Segment;
@@ -21,7 +21,7 @@ scenarios! {
         flows_spread_evenly_over_thousands_of_producers,
         a_crashed_producer_gets_no_query,
         a_terminating_consumer_keeps_its_routes,
-        a_connection_outlives_the_name_of_its_port,
+
         one_address_leads_each_tenant_to_its_own_backend_and_a_tie_refuses_one_pod,
         a_slice_cannot_lead_to_another_namespaces_pod,
         a_route_may_come_before_its_service_and_shows_it_in_kubectl;
@@ -155,23 +155,6 @@ fn flows_spread_evenly_over_thousands_of_producers(lab: &Lab) {
     // Chance alone breaks either bound less than once in a million runs.
     assert!((PRODUCERS - 2..=PRODUCERS).contains(&shares.len()), "{}", shares.len());
     assert!(shares.values().all(|&share| share <= 3 * FLOWS_EACH));
-}
-
-fn a_connection_outlives_the_name_of_its_port(lab: &Lab) {
-    let node = lab.pod_node("node-a");
-    let (resolver, web) = (lab.pod(&node, "dns/resolver").serving(), lab.pod(&node, "shop/web"));
-    lab.serve("dns/resolver", &[(&resolver, "ready")]);
-    lab.api.apply(&route("dns", "dns/resolver"));
-    let _agent = lab.pod_agent(&node).start();
-    let mut open = web.connect(V4.frontend(), PATIENCE).unwrap();
-    let connects = || web.connect(V4.frontend(), PATIENCE).is_ok();
-
-    let renamed = lab.api.apply(&service("dns/resolver").set("/spec/ports/1/name", "stream"));
-    until_eq(connects, false);
-    let slices = slices(&renamed, &[(resolver.object(), "ready")]);
-    lab.api.apply_all(slices.map(|slice| slice.set("/ports/1/name", "stream")));
-    until_eq(connects, true);
-    dns::ask_over(&mut open).unwrap();
 }
 
 fn a_terminating_consumer_keeps_its_routes(lab: &Lab) {

@@ -15,7 +15,7 @@ use crate::site::{Member, Site, Source, dialling};
 
 scenarios! {
     [Root] =>
-        a_withdrawal_resets_the_open_flows,
+        a_withdrawal_resets_the_open_connections,
         without_a_producer_or_on_a_wrong_port_a_consumer_is_refused,
         in_a_conflict_a_consumer_is_refused,
         past_a_deadline_a_consumer_is_refused_with_or_without_the_agent,
@@ -40,21 +40,18 @@ fn assert_refused(site: &Site<'_>, consumers: &[Member]) {
     site.assert_no_leaks();
 }
 
-fn a_withdrawal_resets_the_open_flows(lab: &Lab) {
+fn a_withdrawal_resets_the_open_connections(lab: &Lab) {
     Site::each(lab, |site| {
         let _producer = site.producer(0, "resolver");
         let consumers = site.consumers();
         let open = |(web, family): (&Member, lab::Family)| {
-            let (socket, mut stream) =
-                (web.udp(0, family.frontend()), web.connect(family.frontend(), PATIENCE).unwrap());
-            dns::ask(&socket, WHOAMI, PATIENCE).and(dns::ask_over(&mut stream)).unwrap();
-            (socket, stream)
+            let mut stream = web.connect(family.frontend(), PATIENCE).unwrap();
+            dns::ask_over(&mut stream).map(|_| stream).unwrap()
         };
-        let flows: Vec<_> = dialling(&consumers).map(open).collect();
+        let streams: Vec<_> = dialling(&consumers).map(open).collect();
         site.grants.iter().for_each(|grant| lab.api.delete(grant));
         site.settle();
-        for (socket, mut stream) in flows {
-            assert_eq!(dns::ask(&socket, WHOAMI, PATIENCE).unwrap_err().kind(), ConnectionRefused);
+        for mut stream in streams {
             assert_eq!(dns::ask_over(&mut stream).unwrap_err().kind(), ConnectionReset);
         }
         site.assert_no_leaks();

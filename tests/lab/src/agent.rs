@@ -66,8 +66,14 @@ impl<'a> AgentSetup<'a> {
 
     /// Runs another build.
     pub fn binary(self, path: &std::path::Path) -> Self {
-        let mut command = Command::new(path);
+        self.launched_by(&[path])
+    }
+
+    /// These words take the place of the binary's name.
+    pub fn launched_by(self, words: &[impl AsRef<OsStr>]) -> Self {
+        let mut command = Command::new(&words[0]);
         command
+            .args(&words[1..])
             .args(self.command.get_args())
             .envs(self.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         Self { command, ..self }

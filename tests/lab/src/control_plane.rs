@@ -66,7 +66,7 @@ impl ControlPlane {
     }
 
     /// As opposed to the host's.
-    pub(crate) fn is_own(&self) -> bool {
+    pub fn is_own(&self) -> bool {
         self.relay.is_none()
     }
 

@@ -35,6 +35,10 @@ pub struct Resolver {
 impl Resolver {
     pub fn start(workload: &Workload, name: &str, service: SocketAddr) -> Self {
         workload.accept(service.ip());
+        Self::at_own_address(workload, name, service)
+    }
+
+    pub fn at_own_address(workload: &Workload, name: &str, service: SocketAddr) -> Self {
         let name = name.to_owned();
         let whoami = move |query: &Query, client: SocketAddr| {
             let mut texts = vec![name.clone(), service.to_string(), client.to_string()];
@@ -146,11 +150,11 @@ impl Workload {
     /// One query from a new socket. It panics unless that very query is answered.
     #[track_caller]
     pub fn ask(&self, server: SocketAddr) -> Answer {
-        ask(&self.udp(0, server), WHOAMI, PATIENCE / 4).expect("the query was not answered")
+        ask(&self.new_udp(server), WHOAMI, PATIENCE / 4).expect("the query was not answered")
     }
 
     /// One query, which is given up on soon.
     pub fn try_ask(&self, server: SocketAddr) -> io::Result<Answer> {
-        ask(&self.udp(0, server), WHOAMI, Duration::from_millis(300))
+        ask(&self.new_udp(server), WHOAMI, Duration::from_millis(300))
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::dns::Resolver;
 use crate::nri::Sandbox;
 use crate::objects::Object;
-use crate::{AgentSetup, Family, Lab, Node, Workload, builtin};
+use crate::{AgentSetup, Cni, Family, Lab, Node, Workload, builtin};
 
 pub const API_VERSION: &str = "serviceroute.dev/v1alpha1";
 /// What resolver pods listen on. Their Service has port 53.
@@ -78,6 +78,10 @@ impl Pod {
         self.object()["status"]["podIPs"][place]["ip"].as_str().unwrap().parse().unwrap()
     }
 
+    pub fn addresses(&self) -> [IpAddr; 2] {
+        [Family::V4, Family::V6].map(|family| self.address(family))
+    }
+
     /// Where it serves as a resolver.
     pub fn backend(&self, family: Family) -> SocketAddr {
         (self.address(family), TARGET_PORT).into()
@@ -85,7 +89,8 @@ impl Pod {
 
     /// Has it answer queries in its own name.
     pub fn serving(mut self) -> Self {
-        let serve = |family| Resolver::start(&self, self.object().name(), self.backend(family));
+        let serve =
+            |family| Resolver::at_own_address(&self, self.object().name(), self.backend(family));
         self.servers = Family::BOTH.map(serve).into();
         self
     }
@@ -124,6 +129,17 @@ impl Lab {
         key: &str,
         adjust: impl FnOnce(Object) -> Object,
     ) -> Pod {
+        self.starting_pod_on(node, None, key, adjust)
+    }
+
+    /// Without a CNI, it gets the lab's plain wiring.
+    pub fn starting_pod_on(
+        &self,
+        node: &Node,
+        cni: Option<Cni>,
+        key: &str,
+        adjust: impl FnOnce(Object) -> Object,
+    ) -> Pod {
         static PODS: AtomicU32 = AtomicU32::new(0);
         let number = PODS.fetch_add(1, Ordering::Relaxed);
         let (high, low) = (number / 250, number % 250 + 2);
@@ -137,12 +153,23 @@ impl Lab {
         );
         let pod = self.api.apply(&pod.clone().without("/status")).set("/status", &pod["status"]);
         let interface = format!("veth{number}");
-        let link = Object(json!({"status": {"hostInterface": interface}}));
-        let workload = node.workload(&link.with_addresses(&[&addresses[0], &addresses[1]]));
-        workload.become_neighbour();
-        node.netns.ip(&addresses
-            .map(|address| format!("route add {address} dev {interface}\n"))
-            .concat());
+        let workload = match cni {
+            Some(cni) => Workload::wired(
+                node,
+                cni,
+                &interface,
+                addresses.map(|address| address.parse().unwrap()),
+            ),
+            None => {
+                let link = Object(json!({"status": {"hostInterface": interface}}));
+                let workload = node.workload(&link.with_addresses(&[&addresses[0], &addresses[1]]));
+                workload.become_neighbour();
+                node.netns.ip(&addresses
+                    .map(|address| format!("route add {address} dev {interface}\n"))
+                    .concat());
+                workload
+            }
+        };
         let sandbox =
             Sandbox { id: interface, pod, namespace_file: self.name_namespace(&workload) };
         Pod { sandbox, servers: Vec::new(), workload }

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -24,6 +24,7 @@ struct Faults {
     /// Unless 0, a connection is closed once it has carried more than this toward its client.
     byte_limit: AtomicUsize,
     cuts: AtomicUsize,
+    is_held: AtomicBool,
 }
 
 impl Relay {
@@ -61,6 +62,11 @@ impl Relay {
         self.faults.silent_below.store(self.faults.clients.lock().unwrap().len(), SeqCst);
     }
 
+    /// While it is held, bytes wait and none is lost.
+    pub fn set_held(&self, is_held: bool) {
+        self.faults.is_held.store(is_held, SeqCst);
+    }
+
     /// Closes the connections that are open now.
     pub fn hang_up(&self) {
         for client in self.faults.clients.lock().unwrap().iter_mut().filter_map(Option::take) {
@@ -84,6 +90,7 @@ impl Faults {
         let (mut buffer, mut total) = ([0; 16 * 1024], 0);
         to.set_nodelay(true).unwrap();
         while let Ok(length @ 1..) = from.read(&mut buffer) {
+            crate::until(|| self.is_held.load(SeqCst), |is_held| !is_held);
             total += length;
             if (1..total).contains(&self.byte_limit.load(SeqCst)) {
                 self.cuts.fetch_add(1, SeqCst);

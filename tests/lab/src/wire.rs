@@ -1,8 +1,10 @@
 //! Whole Ethernet frames on one of the lab's interfaces.
 
+use std::fs::File;
 use std::io::Read;
+use std::os::fd::{AsRawFd, OwnedFd};
 
-use nix::libc::{AF_PACKET, ETH_P_ALL, sockaddr_ll};
+use nix::libc::{AF_PACKET, ETH_P_ALL, SOL_PACKET, setsockopt, sockaddr_ll};
 use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
 
 use crate::{Netns, PATIENCE};
@@ -26,6 +28,18 @@ impl Wire {
         socket.bind(&address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         Self(socket)
+    }
+
+    /// As a tap with offloads reads and writes.
+    pub(crate) fn with_offloads(netns: &Netns, interface: &str) -> File {
+        const PACKET_VNET_HDR: i32 = 15;
+        let (Self(socket), on) = (Self::open(netns, interface), 1i32);
+        // SAFETY: the kernel reads one int, which outlives the call.
+        let result = unsafe {
+            setsockopt(socket.as_raw_fd(), SOL_PACKET, PACKET_VNET_HDR, (&raw const on).cast(), 4)
+        };
+        assert_eq!(result, 0);
+        OwnedFd::from(socket).into()
     }
 
     pub fn send(&self, frame: &[u8]) {

@@ -2,12 +2,14 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use serde_json::json;
 use socket2::SockRef;
 
-use crate::objects::Attachment;
-use crate::{Background, Netns, tap, until};
+use crate::objects::{Attachment, Object};
+use crate::{Background, Cni, Netns, Node, Wire, tap, until};
 
 const GATEWAY_MAC: &str = "ee:ee:ee:ee:ee:ee";
 
@@ -16,6 +18,8 @@ pub struct Workload {
     /// The node's end of its link.
     pub interface: String,
     node: Netns,
+    /// How many ports `new_udp` has tried.
+    sockets: AtomicU32,
     _cable: Option<Background>,
 }
 
@@ -35,6 +39,36 @@ impl Workload {
             tap::join([node.enter(|| tap::open(interface)), netns.enter(|| tap::open("eth0"))]);
         node.ip(&format!("link set {interface} address {GATEWAY_MAC} up"));
         Self::configure(node, netns, attachment, Some(cable))
+    }
+
+    pub(crate) fn wired(node: &Node, cni: Cni, interface: &str, addresses: [IpAddr; 2]) -> Self {
+        let netns = Netns::create();
+        cni.wire(node, &netns, interface, addresses);
+        let node = node.netns.clone();
+        until(|| node.run(&format!("ip link show dev {interface}")), |link| !link.contains("DOWN"));
+        wait_for_address(&netns, &addresses[1].to_string());
+        Self { netns, interface: interface.into(), node, sockets: 0.into(), _cable: None }
+    }
+
+    /// Moves its sockets to a network stack of its own, which speaks through a packet socket on `eth0`, with
+    /// that link's MAC, batches and partial checksums. gVisor does so and takes the addresses off the
+    /// link, while Kata leaves them.
+    pub fn move_to_own_stack(&mut self, addresses: [IpAddr; 2], leaves_addresses: bool) {
+        let link = self.netns.run("ip -brief link show dev eth0");
+        let (mac, stack) = (link.split_whitespace().nth(2).unwrap(), Netns::create());
+        if leaves_addresses {
+            // Packet sockets come first, so only the kernel's own stack is shut out.
+            self.netns.run("nft add table netdev vm ; add chain netdev vm in { type filter hook ingress device eth0 priority 0 ; policy drop ; }");
+        } else {
+            self.netns.ip("address flush dev eth0");
+        }
+        let ends =
+            [Wire::with_offloads(&self.netns, "eth0"), stack.enter(|| tap::with_offloads("eth0"))];
+        stack.ip(&format!("link set eth0 address {mac}"));
+        let attachment = Object(json!({"status": {"hostInterface": self.interface}}));
+        let addresses = addresses.map(|address| address.to_string());
+        let attachment = attachment.with_addresses(&[&addresses[0], &addresses[1]]);
+        *self = Self::configure(&self.node, stack, &attachment, Some(tap::join(ends)));
     }
 
     /// The workload knows its gateway's MAC, and the node is told nothing about the workload.
@@ -59,7 +93,7 @@ impl Workload {
         // The kernel finishes both in the background, and drops packets until then.
         until(|| node.run(&format!("ip link show dev {interface}")), |link| !link.contains("DOWN"));
         attachment.addresses().for_each(|cidr| wait_for_address(&netns, cidr));
-        Self { netns, interface, node: node.clone(), _cable: cable }
+        Self { netns, interface, node: node.clone(), sockets: 0.into(), _cable: cable }
     }
 
     /// Makes it a producer for a service address, with a link that has finished coming up.
@@ -94,6 +128,20 @@ impl Workload {
     pub fn udp(&self, port: u16, server: SocketAddr) -> UdpSocket {
         let any = if server.is_ipv4() { "0.0.0.0" } else { "::" };
         let socket = self.netns.enter(|| UdpSocket::bind((any, port))).unwrap();
+        socket.connect(server).unwrap();
+        socket
+    }
+
+    /// The same from a port that no socket has had of late, so that no node takes it for an earlier one.
+    pub fn new_udp(&self, server: SocketAddr) -> UdpSocket {
+        let any = if server.is_ipv4() { "0.0.0.0" } else { "::" };
+        let ports = std::iter::repeat_with(|| {
+            32_768 + (self.sockets.fetch_add(1, Ordering::Relaxed) % 28_000) as u16
+        });
+        let socket = self
+            .netns
+            .enter(|| ports.take(100).find_map(|port| UdpSocket::bind((any, port)).ok()))
+            .unwrap();
         socket.connect(server).unwrap();
         socket
     }

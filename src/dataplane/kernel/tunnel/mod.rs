@@ -1,9 +1,9 @@
 //! The VXLAN tunnel between nodes: its device, its nodes, its keys and the checks of its peers.
 
 mod keys;
+mod nodes;
 mod peers;
 
-use std::collections::HashSet;
 use std::io;
 use std::net::IpAddr;
 use std::path::Path;
@@ -20,10 +20,10 @@ use rtnetlink::packet_route::link::{
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVxlan};
 
 pub use keys::Keys;
+pub use nodes::Nodes;
 pub use peers::{Liveness, Peers};
 
-use super::layout::{MAX_NODES, Node};
-use super::maps::{Table, failure};
+use super::maps::failure;
 use super::netlink::{Netlink, link};
 use super::settings::SettingsMap;
 use crate::dataplane::{Link, NotInstalled};
@@ -42,8 +42,9 @@ pub struct Tunnel {
     own: NodeId,
     /// The ifindex of the link with this node's IPv4 address.
     underlay: Option<u32>,
-    nodes: Table<u64, Node>,
-    written: HashSet<u64>,
+    pub nodes: Nodes,
+    /// The device went or was set down, and has not been restored yet.
+    is_broken: bool,
     settings: SettingsMap,
     netlink: Netlink,
 }
@@ -54,8 +55,8 @@ impl Tunnel {
             port,
             own,
             underlay: None,
-            nodes: Table::from_pin(maps, "nodes")?,
-            written: HashSet::new(),
+            nodes: Nodes::open(maps)?,
+            is_broken: false,
             settings: SettingsMap::open(maps)?,
             netlink: Netlink::open()?,
         };
@@ -65,29 +66,18 @@ impl Tunnel {
         Ok(tunnel)
     }
 
-    pub fn usage(&self) -> (&'static str, usize, usize) {
-        ("nodes", self.written.len(), MAX_NODES as usize)
-    }
-
     pub fn set_node(&mut self, id: NodeId, address: Option<IpAddr>) -> Result<(), NotInstalled> {
-        if id == self.own {
-            self.find_underlay(address).map_err(|it| failure("find the node's interface", it))?;
+        let written = self.nodes.set(id, address);
+        if let Some(own) = address.filter(|_| id == self.own) {
+            self.find_underlay(own).map_err(|error| failure("find the node's interface", error))?;
         }
-        let Some(address) = address.map(Into::into) else {
-            self.written.remove(&id.0);
-            return self.nodes.delete(&id.0);
-        };
-        if self.nodes.get(&id.0).is_none_or(|node| node.address != address) {
-            self.nodes.set(&id.0, &Node { address, ..Node::default() })?;
-        }
-        self.written.insert(id.0);
-        Ok(())
+        written
     }
 
-    fn find_underlay(&mut self, own: Option<IpAddr>) -> anyhow::Result<()> {
+    fn find_underlay(&mut self, own: IpAddr) -> anyhow::Result<()> {
         let holder = getifaddrs()?.find(|it| {
             let address = it.address.and_then(|address| Some(address.as_sockaddr_in()?.ip()));
-            address.is_some_and(|address| own == Some(address.into()))
+            address.is_some_and(|address| own == address)
         });
         self.underlay = holder.map(|it| if_nametoindex(it.interface_name.as_str())).transpose()?;
         let underlay = self.underlay.map(|index| self.netlink.link(index, None)).transpose()?;
@@ -95,7 +85,18 @@ impl Tunnel {
     }
 
     pub fn note_link(&mut self, link: &Link) -> Result<(), NotInstalled> {
+        self.is_broken |= link.name == DEVICE && !link.running;
         if self.underlay == Some(link.index) { self.set_mtu(Some(link)) } else { Ok(()) }
+    }
+
+    pub fn suspect_device(&mut self) {
+        self.is_broken = true;
+    }
+
+    /// Restores the device and writes the nodes, if either has failed. What fails again waits for the next call.
+    pub fn retry(&mut self) {
+        self.nodes.retry();
+        self.is_broken = self.is_broken && self.make_device().is_err();
     }
 
     fn set_mtu(&mut self, underlay: Option<&Link>) -> Result<(), NotInstalled> {
@@ -106,15 +107,15 @@ impl Tunnel {
 
     /// Returns how many repairs it made.
     pub fn repair(&mut self) -> usize {
-        let strays = self.nodes.retain(|id| self.written.contains(id));
-        strays + usize::from(self.make_device().is_ok_and(|is_new| is_new))
+        self.nodes.repair()
+            + usize::from(!self.is_broken && self.make_device().is_ok_and(|is_new| is_new))
     }
 
     /// Returns whether the device had to be made or raised. An earlier agent's keeps its traffic.
-    pub fn make_device(&self) -> io::Result<bool> {
-        match self.netlink.link_named(DEVICE)? {
-            Some(device) if has_port(&device, self.port) && link(&device).running => {
-                return Ok(false);
+    fn make_device(&self) -> io::Result<bool> {
+        match self.netlink.link_named(DEVICE, None)? {
+            Some(device) if has_port(&device, self.port) => {
+                return if link(&device).running { Ok(false) } else { self.raise_device() };
             }
             Some(_) => remove_device()?,
             None => {}
@@ -127,6 +128,10 @@ impl Tunnel {
         let quiet = LinkUnspec::new_with_name(DEVICE)
             .append_extra_attribute(LinkAttribute::AfSpecUnspec(vec![none]));
         let _ = self.netlink.ask(Message::SetLink(quiet.build()), 0);
+        self.raise_device()
+    }
+
+    fn raise_device(&self) -> io::Result<bool> {
         self.netlink.ask(Message::SetLink(LinkUnspec::new_with_name(DEVICE).up().build()), 0)?;
         Ok(true)
     }
@@ -142,7 +147,7 @@ fn has_port(device: &LinkMessage, port: u16) -> bool {
 
 pub fn remove_device() -> io::Result<()> {
     let netlink = Netlink::open()?;
-    let Some(device) = netlink.link_named(DEVICE)? else { return Ok(()) };
+    let Some(device) = netlink.link_named(DEVICE, None)? else { return Ok(()) };
     netlink
         .ask(Message::DelLink(LinkUnspec::new_with_index(device.header.index).build()), 0)
         .map(drop)

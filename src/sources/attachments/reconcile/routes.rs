@@ -193,6 +193,7 @@ fn route(service: &Service<'_>, consumer: Ready<'_>, pick: Pick) -> Option<Wante
         pool: SetId::of(&pool),
         valid_until: None,
         rate_limit: None,
+        affinity: None,
     };
     let route = Route { is_guarded: true, access: Some(access), hosts: Vec::new() };
     Some(Wanted { id: id(service, consumer), route, sets: vec![pool] })

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::Backends;
 use crate::api::{Locality, PortRef};
-use crate::model::{Key, Name, Target};
-use crate::sources::pods::store::{Consumer, NamedPort, PortRule, Service, ServiceRoute, Store};
+use crate::model::{Key, Target};
+use crate::sources::pods::store::{Consumer, PortRule, Service, ServicePort, ServiceRoute, Store};
 
 /// A route without `ports` leads to no more of its Service's than this.
 const MAX_PORTS: usize = 64;
@@ -95,8 +95,11 @@ impl Store {
 }
 
 impl PortRule {
-    pub(super) fn find<'a>(&self, service: Option<&'a Service>) -> Result<&'a NamedPort, Refusal> {
-        let is_it = |port: &&NamedPort| match &self.service_port {
+    pub(super) fn find<'a>(
+        &self,
+        service: Option<&'a Service>,
+    ) -> Result<&'a ServicePort, Refusal> {
+        let is_it = |port: &&ServicePort| match &self.service_port {
             _ if port.protocol != self.protocol => false,
             PortRef::Number(number) => port.number == number.get(),
             PortRef::Name(name) => port.name == *name,
@@ -111,8 +114,8 @@ impl Claim<'_> {
         self.outcome != Err(Refusal::Expired)
     }
 
-    fn destination(&self) -> (Key, Option<Name>, Locality) {
-        let port = self.outcome.as_ref().ok().map(|backends| backends.port.clone());
+    fn destination(&self) -> (Key, Option<u16>, Locality) {
+        let port = self.outcome.as_ref().ok().map(|backends| backends.number);
         (self.service.clone(), port, self.route.locality)
     }
 }

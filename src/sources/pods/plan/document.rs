@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Backends, Claim, Refusal, RouteReason};
-use crate::api::Locality;
+
 use crate::model::{Installation, Key, NodeId, Protocol, Target};
 use crate::sources::pods::store::{Consumer, Pod, ProducerState, ServiceRoute, Store};
 
@@ -210,12 +210,15 @@ impl<'a> Writer<'a> {
             return Ok(*takers);
         }
         let family = if backends.is_ipv4() { "IPv4" } else { "IPv6" };
-        let place =
-            if backends.locality == Locality::SameNode { " on this pod's node" } else { "" };
-        let message = format!(
-            "Service {} has no ready pod with an {family} address{place}",
-            backends.service
-        );
+        let place = if self.store.is_node_local(&backends.service, backends.locality) {
+            " on this pod's node"
+        } else {
+            ""
+        };
+        let service = &backends.service;
+        let message = self.store.why_unusable(service).unwrap_or_else(|| {
+            format!("Service {service} has no ready pod with an {family} address{place}")
+        });
         Err((Some(PodUnservedReason::NoProducer), message))
     }
 
@@ -291,7 +294,7 @@ impl Store {
 
 impl Pod {
     /// One without addresses yet is planned as if it had the `usual` ones.
-    pub(super) fn as_consumer<'a>(&'a self, usual: &'a [IpAddr]) -> Consumer<'a> {
+    pub fn as_consumer<'a>(&'a self, usual: &'a [IpAddr]) -> Consumer<'a> {
         let addresses = if self.addresses.is_empty() { usual } else { &self.addresses };
         Consumer { namespace: self.key.namespace(), labels: &self.labels, addresses }
     }

@@ -4,6 +4,7 @@
 mod claims;
 mod document;
 mod explain;
+mod ports;
 mod producers;
 mod verdict;
 

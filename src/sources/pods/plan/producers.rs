@@ -1,12 +1,17 @@
 //! A Service's producers, as one node ranks them.
 
+use std::collections::BTreeSet;
+use std::mem::discriminant;
 use std::net::{IpAddr, SocketAddr};
 
 use itertools::Itertools;
 
+use super::ports::PortMatcher;
 use crate::api::Locality;
-use crate::model::{Key, Member, Name, NodeId, Protocol, WorkloadId};
-use crate::sources::pods::store::{Entry, NamedPort, ProducerState, ServiceRoute, Slice, Store};
+use crate::model::{Key, Member, NodeId, Protocol, WorkloadId};
+use crate::sources::pods::store::{
+    Audience, Entry, Hint, ProducerState, ServicePort, ServiceRoute, Slice, Store,
+};
 
 /// A node uses at most this many producers of a Service in each family, counted once for each port.
 const SHARED_BUDGET: usize = 16_384;
@@ -17,9 +22,7 @@ const OWN_BUDGET: usize = 512;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Backends {
     pub service: Key,
-    /// The name of the Service's port, by which its slices know it.
-    pub port: Name,
-    /// That port's number, by which open flows know it: adding a port can force a new name on it.
+    /// The number of the Service's port, which unlike its name stays when another port is added.
     pub number: u16,
     pub protocol: Protocol,
     is_ipv4: bool,
@@ -33,14 +36,14 @@ impl Backends {
     pub(super) fn new(
         route: &ServiceRoute,
         service: &Key,
-        port: &NamedPort,
+        port: &ServicePort,
         dialled: IpAddr,
         ports: usize,
     ) -> Self {
         let budget = if route.is_per_namespace() { OWN_BUDGET } else { SHARED_BUDGET };
         Self {
             service: service.clone(),
-            port: port.name.clone(),
+
             number: port.number,
             protocol: port.protocol,
             is_ipv4: dialled.is_ipv4(),
@@ -54,46 +57,124 @@ impl Backends {
         self.is_ipv4
     }
 
-    fn rank(&self, state: ProducerState, is_local: bool) -> Option<u8> {
-        let is_second_choice = u8::from(!is_local && self.locality == Locality::PreferSameNode);
-        match state {
-            ProducerState::Ready => Some(is_second_choice),
-            ProducerState::Terminating => Some(2 + is_second_choice),
+    /// Locality comes first, and hints choose among the rest. `is_hinted` is `None` where none apply.
+    fn rank(&self, state: ProducerState, is_local: bool, is_hinted: Option<bool>) -> Option<u8> {
+        let prefers_local = self.locality == Locality::PreferSameNode;
+        let is_second_choice = u8::from(prefers_local && !is_local);
+        match (state, is_hinted) {
+            (ProducerState::Ready, Some(false)) if !(prefers_local && is_local) => Some(2),
+            (ProducerState::Ready, _) => Some(is_second_choice),
+            (ProducerState::Terminating, None) => Some(2 + is_second_choice),
+            (ProducerState::Terminating, Some(_)) => Some(3),
             _ => None,
         }
     }
 }
 
+/// A slice's entry, with its port for one set.
+struct Offer<'a> {
+    entry: &'a Entry,
+    hints: &'a [Hint],
+    port: u16,
+}
+
+impl Offer<'_> {
+    fn is_for(&self, audience: Audience) -> bool {
+        self.hints.iter().any(|hint| hint.audience == audience)
+    }
+}
+
 impl Store {
+    /// Whether the producers must be on the consumer's node.
+    pub fn is_node_local(&self, service: &Key, locality: Locality) -> bool {
+        locality == Locality::SameNode
+            || self.service(service).is_some_and(|service| service.is_node_local)
+    }
+
     /// Best first.
     pub fn members(&self, backends: &Backends, node: NodeId) -> Vec<Member> {
-        let member = |entry: &Entry, port| {
+        let (offers, is_node_local) =
+            (self.offers(backends), self.is_node_local(&backends.service, backends.locality));
+        let audience = self.audience(&offers, node).filter(|_| !is_node_local);
+        let member = |offer: &Offer<'_>| {
+            let Offer { entry, port, .. } = *offer;
             let (state, is_local) = (self.state_of(entry), node == { entry.node });
             let belongs = state <= ProducerState::NotReady
                 && entry.address.is_ipv4() == backends.is_ipv4
-                && (is_local || backends.locality != Locality::SameNode);
+                && (is_local || !is_node_local);
             belongs.then(|| Member {
                 workload: entry.workload,
                 node: (!is_local).then_some(entry.node),
                 address: Some(SocketAddr::new(entry.address, port)),
-                rank: backends.rank(state, is_local),
+                rank: backends.rank(
+                    state,
+                    is_local,
+                    audience.map(|audience| offer.is_for(audience)),
+                ),
+                is_serving: entry.is_serving,
             })
         };
+        let mut members = offers.iter().filter_map(member).collect_vec();
+        // Where not all fit, each node takes another part.
+        members.sort_by_key(|member| {
+            (
+                member.rank.unwrap_or(u8::MAX),
+                !member.is_serving,
+                member.workload.0 ^ node.0,
+                member.address,
+            )
+        });
+        members.into_iter().unique_by(|member| member.workload).take(backends.capacity).collect()
+    }
+
+    fn offers(&self, backends: &Backends) -> Vec<Offer<'_>> {
+        let service = self.service(&backends.service).filter(|service| !service.is_external_name);
+        let port = service.and_then(|service| service.port(backends.protocol, backends.number));
+        let Some((service, port)) = service.zip(port) else { return Vec::new() };
+        let matcher = PortMatcher::new(service, port);
         let is_of_family = |slice: &&Slice| {
-            slice.entries().first().is_some_and(|it| it.address.is_ipv4() == backends.is_ipv4)
+            slice.entries().first().is_some_and(|entry| entry.address.is_ipv4() == backends.is_ipv4)
         };
         let slices = self.slices(&backends.service).filter(is_of_family).filter_map(|slice| {
-            let port = slice
-                .ports
-                .iter()
-                .find(|it| it.name == backends.port && it.protocol == backends.protocol)?;
-            Some(slice.entries().iter().map(|entry| (entry, port.number)))
+            let port = matcher.target_in(slice)?;
+            Some(slice.hinted_entries().map(move |(entry, hints)| Offer { entry, hints, port }))
         });
-        let entries = slices.flatten().take(backends.examined);
-        let mut members = entries.filter_map(|(entry, port)| member(entry, port)).collect_vec();
-        // Where not all fit, each node takes another part.
-        members.sort_by_key(|it| (it.rank.unwrap_or(u8::MAX), it.workload.0 ^ node.0, it.address));
-        members.into_iter().unique_by(|member| member.workload).take(backends.capacity).collect()
+        slices.flatten().take(backends.examined).collect()
+    }
+
+    /// Whose hints this node goes by. As in kube-proxy, its own come before its zone's, and either count
+    /// only if every ready entry has a hint of that kind and one of them is for this node.
+    fn audience(&self, offers: &[Offer<'_>], node: NodeId) -> Option<Audience> {
+        let ready = || offers.iter().filter(|offer| offer.entry.state == ProducerState::Ready);
+        let zone = self.node(node).and_then(|node| node.zone.as_deref()).map(Audience::zone);
+        [Audience::Node(node)].into_iter().chain(zone).find(|audience| {
+            let is_of_its_kind =
+                |hint: &Hint| discriminant(&hint.audience) == discriminant(audience);
+            ready().all(|offer| offer.hints.iter().any(is_of_its_kind))
+                && ready().any(|offer| offer.is_for(*audience))
+        })
+    }
+
+    /// Why none of the Service's entries can ever be a producer, if it has any.
+    pub fn why_unusable(&self, key: &Key) -> Option<String> {
+        if self.service(key)?.is_external_name {
+            return Some(format!(
+                "Service {key} is an ExternalName, and a route leads only to pods"
+            ));
+        }
+        let entries = self.slices(key).flat_map(|slice| slice.entries());
+        let causes = entries.map(|entry| match self.state_of(entry) {
+            ProducerState::OnTheHostsNetwork => Some("are on the host's network"),
+            ProducerState::NotAPodOfTheNamespace => {
+                Some("name no pod of its namespace, as for hosts outside the cluster")
+            }
+            _ => None,
+        });
+        let causes = causes.collect::<Option<BTreeSet<_>>>().filter(|causes| !causes.is_empty())?;
+        Some(format!(
+            "no entry of Service {key} can be used, since they {}",
+            causes.iter().join(" or ")
+        ))
     }
 
     pub(super) fn state_of(&self, entry: &Entry) -> ProducerState {

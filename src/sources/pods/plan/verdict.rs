@@ -1,5 +1,7 @@
 //! Whether a route is accepted, and if not, why.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -30,6 +32,8 @@ pub enum RouteReason {
     Expired,
     /// The Service does not exist.
     ServiceNotFound,
+    /// The Service is an `ExternalName`, or has only entries that can never be producers.
+    UnusableService,
     /// The Service lacks one of the ports. The others work.
     PortNotFound,
     /// The route leads its pods to whatever producers the Service has.
@@ -56,8 +60,10 @@ impl Store {
             Some(service) if service.ports.is_empty() => Some(Refusal::PortNotFound(None)),
             Some(_) => route.ports.iter().find_map(|rule| rule.find(service).err()),
         };
+        let unusable = self.why_unusable(&route.service).filter(|_| !route.has_expired(now));
         let (reason, message) = match (&route.selectors, refusal) {
             (Err(error), _) => (RouteReason::Invalid, format!("a selector is invalid: {error}")),
+            _ if let Some(why) = unusable => (RouteReason::UnusableService, why),
             (_, Some(refusal)) => {
                 let reason = match refusal {
                     Refusal::Expired => RouteReason::Expired,
@@ -86,6 +92,23 @@ impl Store {
         }
     }
 
+    /// For each route whose address is a Service's own, why it may never see a packet.
+    pub fn cluster_ip_warnings(&self) -> Vec<(&Key, String)> {
+        let services = self.services().flat_map(|(key, service)| {
+            service.cluster_ips.iter().map(move |address| (address, key))
+        });
+        let owners: HashMap<_, _> = services.collect();
+        let warn = |route: &ServiceRoute| {
+            let (address, service) =
+                route.addresses.iter().find_map(|address| owners.get_key_value(address))?;
+            Some(format!(
+                "route {} takes over {address}, the ClusterIP of Service {service}. That does nothing where the CNI balances at the socket: turn on Cilium's socketLB.hostNamespaceOnly, or turn off Calico's bpfConnectTimeLoadBalancing",
+                route.key
+            ))
+        };
+        self.routes().filter_map(|route| Some((&route.key, warn(route)?))).sorted().collect()
+    }
+
     pub(super) fn describe(
         &self,
         refusal: &Refusal,
@@ -97,6 +120,7 @@ impl Store {
                 format!("validUntil {} has passed", route.valid_until.iter().join(""))
             }
             Refusal::ServiceNotFound => format!("Service {service} does not exist"),
+            Refusal::PortNotFound(_) if let Some(why) = self.why_unusable(service) => why,
             Refusal::PortNotFound(None) => format!("Service {service} has no TCP or UDP port"),
             Refusal::PortNotFound(Some(port)) => {
                 let ports = self.service(service).into_iter().flat_map(|it| &it.ports).take(16);

@@ -2,6 +2,7 @@
 
 mod objects;
 mod route;
+mod service;
 mod slice;
 
 use std::collections::{BTreeSet, HashMap};
@@ -11,13 +12,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use objects::{NamedPort, Pod, Service, Update};
+pub use objects::{Pod, Update};
 pub use route::{PortRule, ServiceRoute};
-pub use slice::{Entry, ProducerState, Slice};
+pub use service::{Service, ServicePort, SlicePort};
+pub use slice::{Audience, Entry, Hint, MAX_SLICE_PORTS, ProducerState, Slice};
 
 use crate::k8s::selector::{Labels, SelectorIndex};
 use crate::model::index::{Edit, Index};
-use crate::model::{Key, Name, Node, NodeId};
+use crate::model::{Key, Name, Node, NodeId, hash};
 
 #[derive(Default)]
 pub struct Store {
@@ -51,7 +53,7 @@ pub enum Effect {
     Route(Key),
     /// With the labels that it had.
     Namespace(Name, Option<Labels>),
-    /// Its ports, or whether it exists.
+    /// Its spec, or whether it exists.
     Service(Key),
     /// The producers of a Service.
     Producers(Key),
@@ -70,7 +72,10 @@ impl Store {
                 let name = Name::from(key.name());
                 change(&mut self.namespaces, &name, new).map(|old| Effect::Namespace(name, old))
             }
-            Update::Service(key, new) => {
+            Update::Service(key, mut new) => {
+                if let Some((new, old)) = new.as_mut().zip(self.services.get(&key)) {
+                    new.succeed(old);
+                }
                 change(&mut self.services, &key, new).map(|_| Effect::Service(key))
             }
             Update::Node(key, new) => {
@@ -131,6 +136,12 @@ impl Store {
         self.routes_matching(self.namespace(consumer.namespace), consumer.labels)
     }
 
+    /// Stands for a pod and the version of each route that selects it. Commands compare it with agents'.
+    pub fn stamp_for(&self, uid: &str, consumer: &Consumer<'_>) -> u64 {
+        let routes = self.routes_selecting(consumer).into_iter();
+        routes.fold(hash(&[uid.as_bytes()]), |stamp, route| stamp ^ route.stamp())
+    }
+
     pub fn routes_matching(&self, namespace: Option<&Labels>, pod: &Labels) -> Vec<&ServiceRoute> {
         let Some(namespace) = namespace else { return Vec::new() };
         let candidates = self
@@ -158,6 +169,10 @@ impl Store {
 
     pub fn service(&self, key: &Key) -> Option<&Service> {
         self.services.get(key)
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = (&Key, &Service)> {
+        self.services.iter()
     }
 
     pub fn slices<'a>(&'a self, service: &Key) -> impl Iterator<Item = &'a Slice> + use<'a> {

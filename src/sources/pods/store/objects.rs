@@ -3,14 +3,15 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::ServiceRoute;
 use super::slice::Slice;
-use crate::api::{NodeStatus, Object, PodKind, PodSpec, PodStatus, ServicePort, parse};
+use super::{Service, ServiceRoute};
+use crate::api::{NodeStatus, Object, PodKind, PodSpec, PodStatus, parse};
 use crate::k8s::selector::Labels;
-use crate::model::{Key, Name, Node, Protocol};
+use crate::model::{Key, Name, Node};
 
 /// The object under a key is now this, or is absent.
 #[derive(Clone, Debug)]
@@ -55,47 +56,18 @@ fn namespace(key: &Key, Object { mut metadata, .. }: Object) -> Labels {
     metadata.labels.into()
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Service {
-    /// Those of TCP and UDP.
-    pub ports: Box<[NamedPort]>,
-}
-
-/// A port of a Service, or the port that a slice's pods have for it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct NamedPort {
-    pub name: Name,
-    pub protocol: Protocol,
-    pub number: u16,
-}
-
-#[derive(Default, Deserialize)]
-pub(super) struct Ports {
-    ports: Option<Vec<ServicePort>>,
-}
-
-pub(super) fn named_ports(ports: Option<Vec<ServicePort>>) -> Box<[NamedPort]> {
-    let read = |port: ServicePort| {
-        let protocol = match port.protocol.as_deref() {
-            None | Some("TCP") => Protocol::Tcp,
-            Some("UDP") => Protocol::Udp,
-            Some(_) => return None,
-        };
-        let number = port.port.filter(|&number| number != 0)?;
-        Some(NamedPort { name: port.name.unwrap_or_default(), protocol, number })
-    };
-    ports.into_iter().flatten().filter_map(read).collect()
-}
-
-impl Service {
-    fn trim(object: Object<Option<Ports>>) -> Self {
-        Self { ports: named_ports(object.spec.unwrap_or_default().ports) }
+/// Some clouds also list the pods' addresses. The node's own come first, and are those of its pods on
+/// the host's network.
+fn node(
+    key: &Key,
+    Object { mut metadata, status, .. }: Object<Option<IgnoredAny>, NodeStatus>,
+) -> Node {
+    let status = status.unwrap_or_default();
+    Node {
+        name: key.name().into(),
+        addresses: status.addresses(&["InternalIP"]).unique_by(IpAddr::is_ipv4).collect(),
+        zone: metadata.labels.remove("topology.kubernetes.io/zone"),
     }
-}
-
-fn node(key: &Key, node: Object<Option<IgnoredAny>, NodeStatus>) -> Node {
-    let addresses = node.status.unwrap_or_default().addresses(&["InternalIP"]).collect();
-    Node { name: key.name().into(), addresses }
 }
 
 #[derive(Clone, Debug, PartialEq)]

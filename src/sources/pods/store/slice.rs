@@ -3,17 +3,23 @@
 use std::net::IpAddr;
 
 use itertools::Itertools;
+use k8s_openapi::api::discovery::v1::EndpointHints;
 use serde::{Deserialize, Serialize};
 
-use super::objects::{NamedPort, named_ports};
+use super::SlicePort;
 use crate::api::{EndpointSlice, EntryTarget, SliceEntry, ip_address};
-use crate::model::{Key, NodeId, WorkloadId};
+use crate::model::{Key, NodeId, WorkloadId, hash};
+
+/// As many as the API server takes.
+pub const MAX_SLICE_PORTS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
     pub service: Key,
-    pub ports: Box<[NamedPort]>,
+    pub ports: Box<[SlicePort]>,
     entries: Box<[Entry]>,
+    /// By entry. Most slices have none.
+    hints: Box<[Hint]>,
     /// What the entries' pod names begin with, and then the rest of each, a line apiece.
     names: Box<str>,
 }
@@ -25,6 +31,33 @@ pub struct Entry {
     pub node: NodeId,
     pub address: IpAddr,
     pub state: ProducerState,
+    pub is_serving: bool,
+}
+
+/// Says whose traffic an entry is meant for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hint {
+    /// Its place among the slice's.
+    entry: usize,
+    pub audience: Audience,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Audience {
+    Node(NodeId),
+    Zone(u64),
+}
+
+impl Audience {
+    pub fn zone(name: &str) -> Self {
+        Self::Zone(hash(&[name.as_bytes()]))
+    }
+
+    fn all_in(hints: EndpointHints) -> impl Iterator<Item = Self> {
+        let nodes =
+            hints.for_nodes.into_iter().flatten().map(|node| Self::Node(NodeId::of(&node.name)));
+        nodes.chain(hints.for_zones.into_iter().flatten().map(|zone| Self::zone(&zone.name)))
+    }
 }
 
 /// What an entry of a slice is used for, best first.
@@ -49,15 +82,21 @@ impl Slice {
     /// A slice of no Service counts as absent.
     pub(super) fn trim(key: &Key, slice: EndpointSlice) -> Option<Self> {
         let service = slice.service(key)?;
-        let endpoints = slice.endpoints.into_iter().flatten();
-        let (entries, names): (Vec<_>, Vec<_>) =
-            endpoints.filter_map(|it| Entry::trim(it, key.namespace())).unzip();
+        let (mut entries, mut names, mut hints) = (Vec::new(), Vec::new(), Vec::new());
+        for mut written in slice.endpoints.into_iter().flatten() {
+            let audiences = Audience::all_in(written.hints.take().unwrap_or_default());
+            let Some((entry, name)) = Entry::trim(written, key.namespace()) else { continue };
+            hints.extend(audiences.map(|audience| Hint { entry: entries.len(), audience }));
+            entries.push(entry);
+            names.push(name);
+        }
         let shared = names.iter().map(String::as_str).reduce(common_prefix).unwrap_or_default();
         let rests = names.iter().map(|name| &name[shared.len()..]);
         Some(Self {
             service,
-            ports: named_ports(slice.ports),
+            ports: slice.ports.iter().flatten().filter_map(SlicePort::trim).collect(),
             entries: entries.into(),
+            hints: hints.into(),
             names: [shared].into_iter().chain(rests).join("\n").into(),
         })
     }
@@ -66,6 +105,15 @@ impl Slice {
         #[cfg(test)]
         self.entries.iter().for_each(|_| crate::testing::count_operation());
         &self.entries
+    }
+
+    pub fn hinted_entries(&self) -> impl Iterator<Item = (&Entry, &[Hint])> {
+        let mut rest = &self.hints[..];
+        self.entries().iter().enumerate().map(move |(place, entry)| {
+            let own;
+            (own, rest) = rest.split_at(rest.iter().take_while(|hint| hint.entry == place).count());
+            (entry, own)
+        })
     }
 
     /// Each entry with its pod's name, which is empty if it names none.
@@ -79,15 +127,18 @@ impl Slice {
 impl Entry {
     /// With its pod's name.
     fn trim(written: SliceEntry, namespace: &str) -> Option<(Self, String)> {
-        let SliceEntry { addresses, conditions, target_ref, node_name } = written;
+        let SliceEntry { addresses, conditions, target_ref, node_name, .. } = written;
         let EntryTarget { kind, namespace: theirs, name, uid } = target_ref;
         let is_own_pod =
             kind == "Pod" && (theirs.is_empty() || theirs == namespace) && !name.is_empty();
-        let state = match conditions.is_terminating() {
+        let state = match conditions.is_ready() {
             _ if !is_own_pod || node_name.is_empty() => ProducerState::NotAPodOfTheNamespace,
-            false if conditions.is_ready() => ProducerState::Ready,
-            true if conditions.is_serving() => ProducerState::Terminating,
-            _ => ProducerState::NotReady,
+            // With `publishNotReadyAddresses`, a terminating pod is ready too.
+            true => ProducerState::Ready,
+            false if conditions.is_terminating() && conditions.is_serving() => {
+                ProducerState::Terminating
+            }
+            false => ProducerState::NotReady,
         };
         // Pods in files have no UID, and go by their key instead.
         let uid = if uid.is_empty() { Key::new(namespace, &name).to_string().into() } else { uid };
@@ -96,6 +147,7 @@ impl Entry {
             node: NodeId::of(&node_name),
             address: ip_address(addresses.first()?)?,
             state,
+            is_serving: conditions.is_ready() || conditions.is_serving(),
         };
         Some((entry, name.escape_debug().take(253).collect()))
     }

@@ -9,6 +9,7 @@ use crate::{builtin, pods};
 
 const POD_KINDS: [&str; 6] =
     ["Namespace", "Node", "Service", "EndpointSlice", "Pod", "ClusterServiceRoute"];
+const ZONES: [&str; 2] = ["east", "west"];
 const NAMESPACES: [&str; 2] = ["teal", "plum"];
 
 impl Generator {
@@ -46,11 +47,17 @@ impl Generator {
                 NODES[node],
                 &format!("10.251.{}.{node}", self.rng.u8(..2)),
                 "192.0.2.1",
-            ),
+            )
+            .label("topology.kubernetes.io/zone", self.pick(&ZONES)),
             "Service" if self.chance(4) => {
                 service.clone().set("/spec/ports", [&service["spec"]["ports"][self.rng.usize(..2)]])
             }
-            "Service" => service,
+            "Service" => match self.rng.u8(..8) {
+                0 => service.set("/spec/internalTrafficPolicy", "Local"),
+                1 => service.set("/spec/sessionAffinity", "ClientIP"),
+                2 => service.set("/spec/type", "ExternalName"),
+                _ => service,
+            },
             "EndpointSlice" => self.slice(&service),
             "Pod" => self.pod(namespace),
             _ => self.service_route(&service, now),
@@ -102,9 +109,17 @@ impl Generator {
             .collect();
         // A slice's name is shared between Services, so that it can move from one to another.
         let family = self.rng.usize(..2);
-        pods::slices(service, &entries)[family]
-            .clone()
-            .set("/metadata/name", format!("{}-{family}", self.name("slice", 2)))
+        let name = format!("{}-{family}", self.name("slice", 2));
+        let mut slice = pods::slices(service, &entries)[family].clone().set("/metadata/name", name);
+        for (kind, names) in [("forZones", &ZONES[..]), ("forNodes", &NODES[..])] {
+            for place in 0..if self.rng.bool() { entries.len() } else { 0 } {
+                slice = slice.set(
+                    &format!("/endpoints/{place}/hints/{kind}"),
+                    json!([{"name": self.pick(names)}]),
+                );
+            }
+        }
+        slice
     }
 
     fn service_route(&mut self, service: &Object, now: Timestamp) -> Object {

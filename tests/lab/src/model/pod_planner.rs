@@ -16,6 +16,7 @@ pub struct Access {
     /// Those that may keep their flows.
     pub keepers: BTreeSet<String>,
     pub valid_until: Value,
+    pub affinity_seconds: Option<u64>,
 }
 
 /// One route's bid for one protocol and port, or with `null` for the whole address.
@@ -67,6 +68,7 @@ impl<'a> Planner<'a> {
             _ if self.has_expired(route) => "Expired",
             _ if to["sameNamespace"] == true => "Accepted",
             None => "ServiceNotFound",
+            Some(service) if self.is_unusable(service) => "UnusableService",
             Some(service) if bids(route, Some(service)).iter().any(|bid| bid.port.is_none()) => {
                 "PortNotFound"
             }
@@ -132,10 +134,60 @@ impl<'a> Planner<'a> {
                     .clone();
                 let (takers, keepers) = self.backends(first.route, pod, address, port);
                 let key = json!([address, text(&dials[0]).to_lowercase(), dials[1]]);
-                all.insert(key.to_string(), Access { takers, keepers, valid_until });
+                let spec = &service(first.route).unwrap()["spec"];
+                let timeout = spec["sessionAffinityConfig"]["clientIP"]["timeoutSeconds"].as_u64();
+                let affinity_seconds =
+                    (spec["sessionAffinity"] == "ClientIP").then(|| timeout.unwrap_or(10_800));
+                all.insert(
+                    key.to_string(),
+                    Access { takers, keepers, valid_until, affinity_seconds },
+                );
             }
         }
         all
+    }
+
+    fn slices_of(self, service: &'a Object) -> impl Iterator<Item = &'a Object> {
+        self.world.all("EndpointSlice").filter(|slice| {
+            slice.namespace() == service.namespace()
+                && slice["metadata"]["labels"]["kubernetes.io/service-name"] == service.name()
+        })
+    }
+
+    fn is_usable(self, service: &Object, entry: &Value) -> bool {
+        let node = self.world.get("Node", "", text(&entry["nodeName"]));
+        entry["targetRef"]["namespace"] == service.namespace()
+            && node.is_none_or(|node| {
+                node["status"]["addresses"][0]["address"] != entry["addresses"][0]
+            })
+    }
+
+    fn is_unusable(self, service: &'a Object) -> bool {
+        let entries: Vec<_> =
+            self.slices_of(service).flat_map(|slice| list(&slice["endpoints"])).collect();
+        service["spec"]["type"] == "ExternalName"
+            || !entries.is_empty() && !entries.iter().any(|entry| self.is_usable(service, entry))
+    }
+
+    /// The entries that offer this port in the address's family, each with its number for it.
+    fn offers(
+        self,
+        service: &'a Object,
+        port: &Value,
+        address: &str,
+    ) -> Vec<(&'a Value, &'a Value)> {
+        let mut offers = Vec::new();
+        for slice in self.slices_of(service).filter(|_| service["spec"]["type"] != "ExternalName") {
+            let is_it = |target: &&Value| {
+                target["name"] == port["name"] && target["protocol"] == port["protocol"]
+            };
+            let Some(target) = list(&slice["ports"]).iter().find(is_it) else { continue };
+            offers.extend(list(&slice["endpoints"]).iter().map(|entry| (entry, &target["port"])));
+        }
+        offers.retain(|(entry, _)| {
+            text(&entry["addresses"][0]).contains(':') == address.contains(':')
+        });
+        offers
     }
 
     fn backends(
@@ -146,47 +198,59 @@ impl<'a> Planner<'a> {
         port: &Value,
     ) -> (BTreeSet<String>, BTreeSet<String>) {
         let [namespace, name] = self.service_name(route, pod);
+        let (service, home) =
+            (self.world.get("Service", &namespace, &name).unwrap(), &pod["spec"]["nodeName"]);
+        let stays_home =
+            locality(route) == "SameNode" || service["spec"]["internalTrafficPolicy"] == "Local";
+        let offers = self.offers(service, port, address);
+
+        let zone = self.world.get("Node", "", text(home)).map_or(&Value::Null, |node| {
+            &node["metadata"]["labels"]["topology.kubernetes.io/zone"]
+        });
+        let is_for = |entry: &Value, (kind, name): (&str, &Value)| {
+            list(&entry["hints"][kind]).iter().any(|hint| hint["name"] == *name)
+        };
+        let ready = || {
+            offers.iter().map(|offer| offer.0).filter(|entry| {
+                entry["conditions"]["ready"] == true && entry["targetRef"]["namespace"] == namespace
+            })
+        };
+        let audience = [("forNodes", home), ("forZones", zone)].into_iter().find(|&audience| {
+            !stays_home
+                && ready().all(|entry| entry["hints"][audience.0].is_array())
+                && ready().any(|entry| is_for(entry, audience))
+        });
+
         // Each pod's best entry: how good it is, and how it is written.
-        let mut entries: BTreeMap<&str, (u8, String)> = BTreeMap::new();
-        for slice in self.world.all("EndpointSlice") {
-            let is_its = slice.namespace() == namespace
-                && slice["metadata"]["labels"]["kubernetes.io/service-name"] == *name;
-            let target = list(&slice["ports"])
-                .iter()
-                .find(|it| it["name"] == port["name"] && it["protocol"] == port["protocol"]);
-            let Some(target) = target.filter(|_| is_its) else { continue };
-            for entry in list(&slice["endpoints"]) {
-                let (own, node, conditions) =
-                    (text(&entry["addresses"][0]), text(&entry["nodeName"]), &entry["conditions"]);
-                let is_remote = pod["spec"]["nodeName"] != node;
-                let is_nodes = self
-                    .world
-                    .get("Node", "", node)
-                    .is_some_and(|it| it["status"]["addresses"][0]["address"] == own);
-                if entry["targetRef"]["namespace"] != *namespace
-                    || is_nodes
-                    || own.contains(':') != address.contains(':')
-                    || is_remote && locality(route) == "SameNode"
-                {
-                    continue;
-                }
-                let farther = u8::from(is_remote && locality(route) == "PreferSameNode");
-                let merit = match (conditions["ready"] == true, conditions["serving"] == true) {
-                    (true, _) => farther,
-                    (_, true) => 10 + farther,
-                    _ => u8::MAX,
-                };
-                let new = (merit, format!("{own} {} {node}", target["port"]));
-                entries
-                    .entry(text(&entry["targetRef"]["uid"]))
-                    .and_modify(|old| *old = new.clone().min(old.clone()))
-                    .or_insert(new);
+        let mut entries: BTreeMap<&str, (u8, bool, String)> = BTreeMap::new();
+        for &(entry, target) in &offers {
+            let (is_remote, conditions) = (*home != entry["nodeName"], &entry["conditions"]);
+            if !self.is_usable(service, entry) || is_remote && stays_home {
+                continue;
             }
+            let prefers_home = locality(route) == "PreferSameNode";
+            let is_unhinted = audience.is_some_and(|audience| !is_for(entry, audience));
+            let farther = u8::from(is_remote && prefers_home);
+            let merit = match (conditions["ready"] == true, conditions["serving"] == true) {
+                (true, _) if is_unhinted && (is_remote || !prefers_home) => 5,
+                (true, _) => farther,
+                (_, true) if audience.is_some() => 10,
+                (_, true) => 10 + farther,
+                _ => u8::MAX,
+            };
+            let written =
+                format!("{} {target} {}", text(&entry["addresses"][0]), text(&entry["nodeName"]));
+            let new = (merit, conditions["serving"] != true, written);
+            let held = entries.entry(text(&entry["targetRef"]["uid"])).or_insert(new.clone());
+            *held = new.min(held.clone());
         }
-        let best = entries.values().map(|it| it.0).min().filter(|&it| it < u8::MAX);
-        let takers =
-            entries.values().filter(|it| Some(it.0) == best).map(|it| it.1.clone()).collect();
-        (takers, entries.into_values().map(|it| it.1).collect())
+        let best = entries.values().map(|entry| entry.0).min().filter(|&merit| merit < u8::MAX);
+        let takers = entries
+            .values()
+            .filter(|entry| Some(entry.0) == best)
+            .map(|entry| entry.2.clone())
+            .collect();
+        (takers, entries.into_values().map(|entry| entry.2).collect())
     }
 }
 
