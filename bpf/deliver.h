@@ -38,7 +38,7 @@ __noinline int deliver(struct __sk_buff *skb) {
                                                  : hop);
     struct interface *interface = bpf_map_lookup_elem(&interfaces, &ifindex);
     if (!interface)
-        return OUTCOME_NO_INTERFACE;
+        return ifindex || is_remote(hop) ? OUTCOME_NO_INTERFACE : OUTCOME_WITHDRAWN;
 
     if (!is_remote(packet->from) && trim_fragment(skb, header))
         return OUTCOME_FAILED;

@@ -86,6 +86,10 @@ __noinline int match_request(struct __sk_buff *skb) {
         const struct tuple served = packet->flow.served;
         flow = outcome == CONTINUE ? load_flow(packet, &served) : NULL;
     }
+    /* The other node keeps a connection whose producer has left the slices, so only this one can
+     * tell that the producer has gone. */
+    if (outcome == OUTCOME_NO_INTERFACE && is_tunnelled(packet->from) && is_under_way(header))
+        return OUTCOME_WITHDRAWN;
     if (outcome != CONTINUE || !flow)
         return outcome == CONTINUE ? OUTCOME_FLOWS_FULL : outcome;
 
@@ -173,7 +177,7 @@ static __always_inline enum outcome handle(struct __sk_buff *skb, struct packet 
     }
 
     if (outcome == CONTINUE)
-        return deliver(skb);
+        outcome = deliver(skb);
     if (outcome == OUTCOME_PASSED)
         outcome = check_guards(packet);
     if (outcome == OUTCOME_NOT_ALLOWED || outcome == OUTCOME_NO_PRODUCER ||

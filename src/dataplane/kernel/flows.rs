@@ -29,7 +29,7 @@ pub struct Flows {
     sweep: SchedClassifier,
     readdress: SchedClassifier,
     waiting: VecDeque<Round>,
-    /// The round that is under way, and how many slots it has yet to look at.
+    /// The round that is under way, and how many slots it has looked at.
     current: Option<(Round, u32)>,
 }
 
@@ -56,10 +56,11 @@ impl Flows {
 
     /// Returns whether a round goes on.
     pub fn step(&mut self) -> anyhow::Result<bool> {
-        let next =
-            self.current.take().or_else(|| Some((self.waiting.pop_front()?, self.ring().size)));
-        let Some((round, remaining @ 1..)) = next else { return Ok(false) };
-        let (repeat, mut frame) = (remaining.min(SLOTS_PER_STEP), [0; FRAME]);
+        self.current = self.current.or_else(|| Some((self.waiting.pop_front()?, 0)));
+        let Some((round, done)) = self.current else { return Ok(false) };
+        // The ring may grow meanwhile, which lengthens the way back to where the round began.
+        let remaining = self.ring().size.saturating_sub(done);
+        let (repeat, mut frame) = (remaining.clamp(1, SLOTS_PER_STEP), [0; FRAME]);
         let program = match round {
             Round::Sweep => &self.sweep,
             Round::Readdress(addresses) => {
@@ -69,7 +70,7 @@ impl Flows {
             }
         };
         program.test_run(TestRunOptions { data_in: Some(&frame), repeat, ..Default::default() })?;
-        self.current = (remaining > repeat).then_some((round, remaining - repeat));
+        self.current = (remaining > repeat).then_some((round, done + repeat));
         Ok(self.current.is_some())
     }
 

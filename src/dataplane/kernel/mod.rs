@@ -246,11 +246,7 @@ impl Dataplane for Kernel {
         }
         if let Some(tunnel) = &mut self.tunnel {
             tunnel.retry();
-            tunnel
-                .nodes
-                .moves
-                .drain(..)
-                .for_each(|moved| self.flows.request(Round::Readdress(moved)));
+            tunnel.nodes.take_moves().for_each(|moved| self.flows.request(Round::Readdress(moved)));
         }
         if self.take_withdrawals() || is_due {
             self.flows.request(Round::Sweep);

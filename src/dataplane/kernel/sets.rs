@@ -13,7 +13,7 @@ pub struct Sets {
     picks: Table<PickKey, u64>,
     members: Table<MemberKey, layout::Member>,
     written: HashMap<u64, Written>,
-    /// A member has left since this was last cleared.
+    /// An attachment has left a set since this was last cleared.
     pub has_withdrawn: bool,
 }
 
@@ -86,8 +86,11 @@ impl Sets {
                 result = result.and(self.picks.delete(&key(rank, index)));
             }
         }
-        for &workload in old.members.keys().filter(|id| !new.members.contains_key(id)) {
-            self.has_withdrawn = true;
+        for (&workload, member) in
+            old.members.iter().filter(|(id, _)| !new.members.contains_key(id))
+        {
+            // A pod, which has a port of its own, keeps its connections.
+            self.has_withdrawn |= member.port == 0;
             result = result.and(self.members.delete(&MemberKey { set, workload }));
         }
         if !new.members.is_empty() {

@@ -1,6 +1,7 @@
 //! A connection goes on for as long as it may, and both ends hear when it may not.
 
 use std::io::{Read, Write};
+use std::net::TcpStream;
 
 use jiff::{Timestamp, ToSpan};
 use lab::objects::Object;
@@ -21,7 +22,10 @@ scenarios! {
         a_withdrawal_resets_ends_that_only_read,
         an_expiry_resets_ends_that_only_read,
         the_end_whose_peer_has_lost_its_sandbox_is_reset,
-        without_an_agent_either_end_that_sends_is_reset;
+                losing_the_dialled_port_resets_its_connections,
+        a_connection_to_a_node_that_has_rebooted_is_reset,
+        without_an_agent_either_end_that_sends_is_reset,
+        without_an_agent_an_end_that_sends_to_a_lost_sandbox_is_reset;
 }
 
 #[track_caller]
@@ -60,6 +64,11 @@ fn a_force_deleted_producer_still_answers_and_closes(lab: &Lab) {
     orphaned.iter().for_each(|connection| assert_reset(&connection.client));
 }
 
+/// Applying would keep a port that is left out.
+fn replace(lab: &Lab, service: &Object) {
+    lab.api.request("PUT", &service.path(), Some(("application/json", service))).unwrap();
+}
+
 fn adding_or_renaming_a_port_resets_and_refuses_nothing(lab: &Lab) {
     let site = pod_site(lab);
     let (producer, consumers) = (site.producer(0, "resolver"), site.consumers());
@@ -76,10 +85,7 @@ fn adding_or_renaming_a_port_resets_and_refuses_nothing(lab: &Lab) {
             dns::ask_over(&mut web.connect(V4.frontend(), PATIENCE).unwrap()).unwrap();
         }
     };
-    // Applying would keep a port that is left out.
-    let replace = |service: &Object| {
-        _ = lab.api.request("PUT", &service.path(), Some(("application/json", service))).unwrap()
-    };
+
     let write_slices = |name, entries: &[_]| {
         let slices =
             slices(&service("dns/resolver"), entries).map(|slice| named(slice, "/ports", name));
@@ -95,7 +101,7 @@ fn adding_or_renaming_a_port_resets_and_refuses_nothing(lab: &Lab) {
             .set("/spec/ports/0/targetPort", &target)
             .set("/spec/ports/1/targetPort", &target);
         let write_service = |service: Object, name| {
-            apply_fully(&site, "Service", || replace(&named(service, "/spec/ports", name)))
+            apply_fully(&site, "Service", || replace(lab, &named(service, "/spec/ports", name)))
         };
         // The slices follow late, and then come early.
         write_service(service.clone(), first);
@@ -137,6 +143,45 @@ fn a_withdrawal_resets_ends_that_only_read(lab: &Lab) {
         assert_both_ends_reset(&connections);
         println!("{:?}: all were reset after {:.0?}", site.source, started.elapsed());
     });
+}
+
+fn losing_the_dialled_port_resets_its_connections(lab: &Lab) {
+    let site = pod_site(lab);
+    let (mut producer, consumers) = (site.producer(0, "resolver"), site.consumers());
+    let resolver = service("dns/resolver");
+    let tcp = resolver["spec"]["ports"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .position(|port| port["protocol"] == "TCP")
+        .unwrap();
+    let by_name = json!([{"protocol": "TCP", "port": 53, "servicePort": resolver["spec"]["ports"][tcp]["name"]}]);
+    for (ports, field, value) in
+        [(json!(null), "port", json!(54)), (by_name, "name", json!("other"))]
+    {
+        apply_fully(&site, "Service", || replace(lab, &resolver.clone().label("changing", field)));
+        lab.api.apply(&site.grants[0].clone().set("/spec/ports", ports));
+        site.settle();
+        let connections = Connection::open_all(&mut producer, &consumers);
+        replace(lab, &resolver.clone().set(&format!("/spec/ports/{tcp}/{field}"), value));
+        assert_both_ends_reset(&connections);
+    }
+}
+
+fn a_connection_to_a_node_that_has_rebooted_is_reset(lab: &Lab) {
+    let mut site = pod_site(lab);
+    let (mut producer, web) = (site.producer(0, "resolver"), [site.consumer(1, "web")]);
+    site.settle();
+    let connections = Connection::open_all(&mut producer, &web);
+    site.agents.clear();
+    let node = &site.nodes[0];
+    node.netns
+        .enter(|| lab::run(lab.serviceroute().args(["cleanup", "--pin-dir"]).arg(node.pin_dir())));
+    producer.unplug();
+    site.dismiss(&producer);
+    lab.api.delete(&producer.object);
+    site.start(&[]);
+    connections.iter().for_each(|connection| assert_reset_on_sending(&connection.client));
 }
 
 /// Returns when they end.
@@ -192,10 +237,27 @@ fn without_an_agent_either_end_that_sends_is_reset(lab: &Lab) {
         site.agents.clear();
         until(Timestamp::now, |now| *now > end + 100.milliseconds());
         for Connection { client, server } in connections {
-            for mut end in [&server, &client] {
-                end.write_all(b"!").unwrap();
-                assert_reset(end);
-            }
+            [&server, &client].into_iter().for_each(assert_reset_on_sending);
         }
     });
+}
+
+fn without_an_agent_an_end_that_sends_to_a_lost_sandbox_is_reset(lab: &Lab) {
+    let mut site = pod_site(lab);
+    let (mut producer, consumers) = (site.producer(0, "resolver"), site.consumers());
+    let survivors = [site.consumer(0, "other-a"), site.consumer(1, "other-b")];
+    site.settle();
+    let [of_consumers, of_survivors] =
+        [&consumers, &survivors].map(|clients| Connection::open_all(&mut producer, clients));
+    site.agents.clear();
+    consumers.iter().for_each(|web| web.unplug());
+    of_consumers.iter().for_each(|connection| assert_reset_on_sending(&connection.server));
+    producer.unplug();
+    of_survivors.iter().for_each(|connection| assert_reset_on_sending(&connection.client));
+}
+
+#[track_caller]
+fn assert_reset_on_sending(mut end: &TcpStream) {
+    end.write_all(b"!").unwrap();
+    assert_reset(end);
 }

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
+
 use crate::dataplane::NotInstalled;
 use crate::dataplane::kernel::layout::{Address, MAX_NODES, Node};
 use crate::dataplane::kernel::maps::Table;
@@ -22,8 +24,7 @@ pub struct Nodes {
     unwritten: HashSet<u64>,
     /// Each with when it went.
     unlisted: HashMap<u64, Instant>,
-    /// The old and the new address of each node that has moved since this was last emptied.
-    pub moves: Vec<[Address; 2]>,
+    moves: Vec<[Address; 2]>,
 }
 
 impl Nodes {
@@ -65,6 +66,12 @@ impl Nodes {
         let Some(node) = self.table.get(&id) else { return Ok(()) };
         self.unlisted.entry(id).or_insert_with(Instant::now);
         self.table.set(&id, &Node { silent_until: UNLISTED, ..node })
+    }
+
+    /// The old and the new address of each node that has moved since the last call. Flows know only the
+    /// address, so one that is another node's by now is left out.
+    pub fn take_moves(&mut self) -> impl Iterator<Item = [Address; 2]> {
+        self.moves.drain(..).filter(|[old, _]| !self.wanted.values().contains(old))
     }
 
     /// Stops at the first failure, since the rest would most likely fail alike.
