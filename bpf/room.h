@@ -12,6 +12,8 @@
 #define CLAIM_ATTEMPTS 4
 /* Until the table is full, a consumer keeps this many flows for their whole time, spent or not. */
 #define KEPT_FLOWS 256
+/* A resolver asks for A and AAAA on one socket. One that sends more may need its producer. */
+#define MAX_QUERIES 2
 #define NO_SLOT 0xffffffff
 #define ANY_FLOW 0x7fffffff
 
@@ -39,7 +41,9 @@ static __always_inline bool is_over(const struct flow *flow, __u64 now) {
 }
 
 static __always_inline bool is_surplus(const struct flow *flow, __u64 now) {
-    return is_spent(flow) && flow->last_seen + SECOND_NS <= now &&
+    bool is_conversation =
+        flow->served.protocol == IPPROTO_UDP && flow->packets[TO_PRODUCER] > MAX_QUERIES;
+    return is_spent(flow) && !is_conversation && flow->last_seen + SECOND_NS <= now &&
            flows_of(flow->account) > KEPT_FLOWS;
 }
 

@@ -15,6 +15,7 @@ scenarios! {
     [Root] =>
         a_socket_follows_a_new_target_port_and_a_new_address,
         a_socket_stays_with_its_producer_while_that_serves,
+                a_quiet_socket_keeps_its_producer_among_many_queries,
         a_socket_reaches_a_real_address_again_once_its_route_is_deleted;
     [Root, WholeMachine] => first_datagrams_from_two_processors_all_reach_one_producer;
 }
@@ -76,6 +77,22 @@ fn a_socket_stays_with_its_producer_while_that_serves(lab: &Lab) {
     ));
     site.settle();
     assert_reach("near");
+}
+
+fn a_quiet_socket_keeps_its_producer_among_many_queries(lab: &Lab) {
+    let site = pod_site(lab);
+    let (_far, web) = (site.producer(1, "far"), site.consumer(0, "web"));
+    site.settle();
+    let socket = web.udp(0, V4.frontend());
+    (0..3).for_each(|_| _ = ask(&socket));
+    let _near = site.producer(0, "near");
+    site.settle();
+    for _ in 0..2 {
+        // Long enough for an answered query's flow to be reused.
+        std::thread::sleep(std::time::Duration::from_millis(1100));
+        (0..600).for_each(|_| _ = web.ask(V4.frontend()));
+    }
+    assert_eq!(ask(&socket).producer, "far");
 }
 
 fn a_socket_reaches_a_real_address_again_once_its_route_is_deleted(lab: &Lab) {

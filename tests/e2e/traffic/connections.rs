@@ -15,7 +15,7 @@ scenarios! {
     [Root] =>
         a_nearer_or_earlier_producer_moves_only_new_flows,
         a_query_gets_its_answer_from_a_producer_that_is_no_longer_chosen,
-        a_terminating_producer_keeps_its_connections_until_it_leaves_the_selector,
+        a_terminating_producer_keeps_its_connections_and_an_attachment_only_while_selected,
         a_workload_reaches_itself,
         a_first_request_waits_for_no_neighbour_discovery,
         a_reset_that_the_ends_ignore_changes_nothing;
@@ -59,7 +59,7 @@ fn a_query_gets_its_answer_from_a_producer_that_is_no_longer_chosen(lab: &Lab) {
     });
 }
 
-fn a_terminating_producer_keeps_its_connections_until_it_leaves_the_selector(lab: &Lab) {
+fn a_terminating_producer_keeps_its_connections_and_an_attachment_only_while_selected(lab: &Lab) {
     Site::each(lab, |site| {
         let old = site.producer(0, "old");
         let consumers = site.consumers();
@@ -72,6 +72,9 @@ fn a_terminating_producer_keeps_its_connections_until_it_leaves_the_selector(lab
         for ((web, family), stream) in dialling(&consumers).zip(&mut open) {
             assert_eq!(web.ask(family.frontend()).producer, "new");
             assert_eq!(dns::ask_over(stream).unwrap().producer, "old");
+        }
+                if site.source == Source::Pods {
+            return site.assert_no_leaks();
         }
         site.dismiss(&old);
         for stream in &mut open {

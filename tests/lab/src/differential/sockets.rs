@@ -163,8 +163,8 @@ impl Pairs {
         self.sockets.retain(|(pod, _), _| !is_ready_but_not_serving(cluster, pod));
         sockets.retain(|((pod, _), _)| !is_ready_but_not_serving(cluster, pod));
         for (end, pair) in sockets {
-            // Only a second exchange tells a socket from a query whose port another has now.
-            if pair.iter().all(|socket| send(socket, &cluster.backends).as_ref() == Ok(&end)) {
+            // Only a third exchange tells a socket from a resolver's pair of queries.
+            if pair.iter().chain(&pair).all(|socket| send(socket, &cluster.backends).as_ref() == Ok(&end)) {
                 self.sockets.entry(end).or_insert(pair);
             }
         }
