@@ -72,9 +72,9 @@ impl Keeper {
             let stale = self.agent.until(|state, _| state.lease_is_stale.then_some(()).ok_or(None));
             let is_stale = timeout(SURVEY.min(renewal - Instant::now()), stale).await.is_ok();
             let has_other_troubles = |state: &State| {
-                self.written.as_ref().is_none_or(|it| {
-                    it.troubles != troubles(state)
-                        || it.watch_failure.is_none() != state.watches.are_current()
+                self.written.as_ref().is_none_or(|written| {
+                    written.troubles != troubles(state)
+                        || written.watch_failure.is_none() != state.watches.are_current()
                 })
             };
             if !is_stale && Instant::now() < renewal && !self.agent.read(has_other_troubles) {

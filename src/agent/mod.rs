@@ -81,7 +81,7 @@ impl Settings {
     }
 
     fn kinds(&self) -> impl Iterator<Item = Kind> {
-        let planned = self.workloads.iter().flat_map(|it| it.kinds(self.transport));
+        let planned = self.workloads.iter().flat_map(|workloads| workloads.kinds(self.transport));
         planned.chain(self.has_tunnel().then_some(Kind::NODE)).unique()
     }
 }

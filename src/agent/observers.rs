@@ -66,7 +66,7 @@ impl Observers {
             let admitting: Vec<_> = self
                 .listeners
                 .iter_mut()
-                .filter(|it| it.filter.admits(&event, is_of_pods))
+                .filter(|listener| listener.filter.admits(&event, is_of_pods))
                 .collect();
             let line = Arc::new(Line::Event(event.into()));
             for listener in admitting {

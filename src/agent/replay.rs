@@ -32,7 +32,7 @@ impl Replay {
     /// Decodes the object, applies it and drains the queue. Returns how many reconciles that took.
     pub fn apply(&mut self, kind: &str, key: &Key, json: Option<&str>) -> anyhow::Result<usize> {
         let kind = Kind::all()
-            .find(|it| it.name() == kind)
+            .find(|known| known.name() == kind)
             .ok_or_else(|| anyhow::anyhow!("no kind {kind}"))?;
         let update = match json {
             Some(json) => Update::decode(kind, key, json).map_err(anyhow::Error::msg)?,

@@ -101,7 +101,9 @@ async fn serve(
             }),
             Ok(Call::Synchronize { sandboxes, has_more }) => {
                 // The runtime lists stopped sandboxes too.
-                listed.extend(sandboxes.into_iter().filter(|it| it.namespace_file.exists()));
+                listed.extend(
+                    sandboxes.into_iter().filter(|sandbox| sandbox.namespace_file.exists()),
+                );
                 if !has_more {
                     info!(sandboxes = listed.len(), "connected to the runtime through NRI");
                     metrics.connected.set(1);

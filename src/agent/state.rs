@@ -105,7 +105,7 @@ impl State {
                 object.present().unwrap_or_else(|| (Update::removal(kind, key.clone()), None));
             match kind {
                 Kind::POLICY | Kind::ROUTE if writes_status => {
-                    outbox.set_stored(kind, &key, stored.map(|it| *it), now)
+                    outbox.set_stored(kind, &key, stored.map(|status| *status), now)
                 }
                 _ if is_report && writes_status => outbox.touch_report(key),
                 _ => {}
@@ -118,7 +118,7 @@ impl State {
     fn concerns_probes(&self, kind: Kind, Change { key, object }: &Change<Decoded>) -> bool {
         let is_local = |attachment: &Attachment| attachment.node == self.node;
         let arrives = matches!(object,
-            Present((Update::Attachments(store::Update::Attachment(_, Some(it))), _)) if is_local(it));
+            Present((Update::Attachments(store::Update::Attachment(_, Some(attachment))), _)) if is_local(attachment));
         match kind {
             Kind::Platform(PlatformKind::Endpoint) => true,
             Kind::Platform(PlatformKind::Attachment) => {

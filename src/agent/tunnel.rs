@@ -34,7 +34,7 @@ impl Key {
     fn decode(json: &str) -> Result<Self, String> {
         let mut data = parse::<Secret>(json)?.data.unwrap_or_default();
         let mut take =
-            |name| data.remove(name).map(|it| it.0).filter(|it| it.len() >= SHORTEST_KEY);
+            |name| data.remove(name).map(|bytes| bytes.0).filter(|key| key.len() >= SHORTEST_KEY);
         let current =
             take("key").ok_or(format!("data.key: needs at least {SHORTEST_KEY} bytes"))?;
         Ok(Self { current, previous: take("previous") })
@@ -64,7 +64,9 @@ pub fn follow_secret(
                 Event::Contact => Ok(None),
                 Event::Failed(failure) => Err(anyhow::Error::from(failure)),
             };
-            let result = match change.map(|it| it.map(|Change { object, .. }| stored = object)) {
+            let result = match change
+                .map(|change| change.map(|Change { object, .. }| stored = object))
+            {
                 Err(error) => Err(error),
                 Ok(_) => match &stored {
                     State::Present(key) => {
@@ -96,7 +98,7 @@ pub fn follow_secret(
 async fn create(secrets: &Api<Secret>, previous: Option<Vec<u8>>) -> anyhow::Result<()> {
     let mut key = vec![0; 32];
     getrandom::fill(&mut key).map_err(|error| anyhow::anyhow!("cannot draw a key: {error}"))?;
-    let data = [("key", key)].into_iter().chain(previous.map(|it| ("previous", it)));
+    let data = [("key", key)].into_iter().chain(previous.map(|key| ("previous", key)));
     let secret = Secret {
         metadata: ObjectMeta { name: Some(SECRET.into()), ..ObjectMeta::default() },
         data: Some(data.map(|(name, bytes)| (name.into(), ByteString(bytes))).collect()),

@@ -37,13 +37,14 @@ struct PodCondition {
 
 impl PodStatus {
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.addresses.iter().filter_map(|it| ip_address(&it.ip))
+        self.addresses.iter().filter_map(|address| ip_address(&address.ip))
     }
 
     /// When its sandbox got its addresses, if the kubelet says.
     pub fn addressed(&self) -> Option<Time> {
-        let is_it =
-            |it: &&PodCondition| it.r#type == "PodReadyToStartContainers" && it.status == "True";
+        let is_it = |condition: &&PodCondition| {
+            condition.r#type == "PodReadyToStartContainers" && condition.status == "True"
+        };
         self.conditions.iter().find(is_it)?.last_transition_time
     }
 
@@ -59,8 +60,12 @@ pub struct NodeStatus {
 
 impl NodeStatus {
     pub fn addresses(&self, types: &[&str]) -> impl Iterator<Item = IpAddr> {
-        let wanted = self.addresses.iter().flatten().filter(|it| types.contains(&&*it.type_));
-        wanted.filter_map(|it| ip_address(&it.address))
+        let wanted = self
+            .addresses
+            .iter()
+            .flatten()
+            .filter(|node_address| types.contains(&&*node_address.type_));
+        wanted.filter_map(|node_address| ip_address(&node_address.address))
     }
 }
 

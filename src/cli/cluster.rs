@@ -52,18 +52,23 @@ impl Cluster {
             merged = read.with_context(|| file.display().to_string())?;
         }
         let Some(context) =
-            self.context.clone().or(merged.current_context.clone()).filter(|it| !it.is_empty())
+            self.context.clone().or(merged.current_context.clone()).filter(|name| !name.is_empty())
         else {
             return Config::incluster()
                 .context("no kubeconfig has a current context, and this is not a pod");
         };
 
-        let used =
-            merged.contexts.iter().find(|it| it.name == context).and_then(|it| it.context.as_ref());
-        let cluster =
-            merged.clusters.iter_mut().find(|it| used.is_some_and(|used| used.cluster == it.name));
+        let used = merged
+            .contexts
+            .iter()
+            .find(|named| named.name == context)
+            .and_then(|named| named.context.as_ref());
+        let cluster = merged
+            .clusters
+            .iter_mut()
+            .find(|named| used.is_some_and(|used| used.cluster == named.name));
         let mut named_proxy = None;
-        if let Some(cluster) = cluster.and_then(|it| it.cluster.as_mut()) {
+        if let Some(cluster) = cluster.and_then(|named| named.cluster.as_mut()) {
             cluster.server = cluster.server.as_deref().map(with_scheme);
             named_proxy = cluster.proxy_url.take().filter(|url| !url.is_empty());
         }
@@ -82,7 +87,7 @@ impl Cluster {
     /// Only a file that is asked for by the flag must exist.
     fn files(&self) -> anyhow::Result<Vec<PathBuf>> {
         let listed: Vec<_> =
-            match (&self.kubeconfig, env::var_os("KUBECONFIG").filter(|it| !it.is_empty())) {
+            match (&self.kubeconfig, env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
                 (Some(file), _) => return Ok(vec![file.clone()]),
                 (None, Some(list)) => env::split_paths(&list).collect(),
                 (None, None) => {
@@ -99,7 +104,8 @@ fn with_scheme(url: &str) -> String {
 
 fn may_use_https_proxy(server: &Uri) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    let is_loopback =
+        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     server.scheme_str() == Some("https") && !is_loopback
 }
 
@@ -111,15 +117,17 @@ fn may_use_https_proxy(server: &Uri) -> bool {
 pub unsafe fn spell_out_no_proxy() {
     let mut lists = ["NO_PROXY", "no_proxy"].into_iter().filter_map(|name| env::var(name).ok());
     let Some(list) = lists.find(|list| !list.is_empty()) else { return };
-    let forms =
-        |entry: &str| match entry.parse::<SocketAddr>().map_or(entry.parse(), |it| Ok(it.ip())) {
-            Ok(address @ IpAddr::V4(_)) => vec![address.to_string()],
-            Ok(address @ IpAddr::V6(_)) => vec![address.to_string(), format!("[{address}]")],
-            Err(_) if entry.parse::<ipnet::IpNet>().is_ok() => vec![entry.into()],
-            Err(_) if !entry.parse::<Uri>().is_ok_and(|it| it.host().is_some()) => Vec::new(),
-            Err(_) if entry.starts_with(['.', '*']) || entry.contains('/') => vec![entry.into()],
-            Err(_) => vec![entry.into(), format!(".{entry}")],
-        };
+    let forms = |entry: &str| match entry
+        .parse::<SocketAddr>()
+        .map_or(entry.parse(), |socket| Ok(socket.ip()))
+    {
+        Ok(address @ IpAddr::V4(_)) => vec![address.to_string()],
+        Ok(address @ IpAddr::V6(_)) => vec![address.to_string(), format!("[{address}]")],
+        Err(_) if entry.parse::<ipnet::IpNet>().is_ok() => vec![entry.into()],
+        Err(_) if !entry.parse::<Uri>().is_ok_and(|uri| uri.host().is_some()) => Vec::new(),
+        Err(_) if entry.starts_with(['.', '*']) || entry.contains('/') => vec![entry.into()],
+        Err(_) => vec![entry.into(), format!(".{entry}")],
+    };
     let list = list.to_lowercase();
     let entries = list.split(',').map(str::trim);
     let spelt = match entries.clone().contains("*") {

@@ -21,11 +21,12 @@ pub fn run(store: &Store, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyh
     let mut misses = Table::new(&["NO ROUTE FROM", "DIALS", "CHECK", "WHY"]);
     let (mut services, mut granting) = (Vec::new(), Vec::new());
     for trace in store.trace(pod, now) {
-        let addresses = trace.target.map_or(trace.route.addresses.clone(), |it| vec![it.address]);
+        let addresses =
+            trace.target.map_or(trace.route.addresses.clone(), |target| vec![target.address]);
         if to.is_some_and(|to| !addresses.contains(&to)) {
             continue;
         }
-        let dials = trace.target.map_or(addresses.iter().join(", "), |it| it.to_string());
+        let dials = trace.target.map_or(addresses.iter().join(", "), |target| target.to_string());
         match trace.outcome {
             Ok((all, local)) => {
                 routes.row(GOOD, [&trace.route.key, &dials, &trace.service, &spread(all, local)])
@@ -68,8 +69,8 @@ fn describe(pod: &Pod) -> String {
 /// The entries of these Services that take no new flows.
 fn unused(store: &Store, services: &[Key]) -> Table {
     let entries = services.iter().unique().flat_map(|service| store.producers(service));
-    let lines = entries.filter_map(|it| {
-        let why = match it.state {
+    let lines = entries.filter_map(|entry| {
+        let why = match entry.state {
             ProducerState::Ready => return None,
             ProducerState::Terminating => {
                 "is terminating, and is used only if no ready pod is in reach"
@@ -82,8 +83,8 @@ fn unused(store: &Store, services: &[Key]) -> Table {
         };
         Some(format!(
             "Service {}: {} {why}",
-            it.service,
-            format!("{} {}", it.pod, it.address).trim()
+            entry.service,
+            format!("{} {}", entry.pod, entry.address).trim()
         ))
     });
     let mut table = Table::new(&[]);
@@ -96,19 +97,22 @@ fn reached_by(store: &Store, pod: &Pod, now: Timestamp) -> Table {
     let mut table = Table::new(&["REACHED THROUGH", "SERVICE", "STATE", "BY"]);
     for plan in store.document(now) {
         let locality = store.route(&Key::new("", &plan.route)).map(|route| route.locality);
-        let own = plan.producers.iter().filter(|it| it.service.sibling(&it.pod) == pod.key);
-        for entry in own.unique_by(|it| &it.service) {
+        let own = plan
+            .producers
+            .iter()
+            .filter(|producer| producer.service.sibling(&producer.pod) == pod.key);
+        for entry in own.unique_by(|producer| &producer.service) {
             let is_local_only = store.is_node_local(&entry.service, locality.unwrap_or_default());
-            let may_reach = |it: &&PodRoute| {
-                it.service == entry.service
+            let may_reach = |route: &&PodRoute| {
+                route.service == entry.service
                     && entry.state <= ProducerState::NotReady
-                    && (!is_local_only || it.node == pod.node)
+                    && (!is_local_only || route.node == pod.node)
             };
             let consumers = plan
                 .routes
                 .iter()
                 .filter(may_reach)
-                .map(|it| it.consumer.to_string())
+                .map(|route| route.consumer.to_string())
                 .dedup()
                 .collect_vec();
             let consumers = if consumers.is_empty() {

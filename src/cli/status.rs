@@ -92,7 +92,9 @@ impl Status {
         let problems = match (absence, &lease) {
             (None, Some(lease)) => faults(&lease.report),
             _ => absence
-                .map(|it| format!("{it}, so nothing new is routed there and nothing is withdrawn"))
+                .map(|absence| {
+                    format!("{absence}, so nothing new is routed there and nothing is withdrawn")
+                })
                 .into_iter()
                 .collect(),
         };
@@ -121,44 +123,45 @@ impl Status {
         let idle = plan
             .cluster_service_routes
             .iter()
-            .filter(|it| it.accepted && it.routes.is_empty() && it.unserved.is_empty());
-        self.warnings.extend(idle.map(|it| {
-            format!("route {} serves no pod; `serviceroute explain pod/NAME` says why", it.route)
+            .filter(|plan| plan.accepted && plan.routes.is_empty() && plan.unserved.is_empty());
+        self.warnings.extend(idle.map(|plan| {
+            format!("route {} serves no pod; `serviceroute explain pod/NAME` says why", plan.route)
         }));
     }
 
     fn tables(&self, now: Timestamp) -> [Table; 2] {
         let mut nodes = Table::new(&["NODE", "AGENT", "VERSION", "LAST CONTACT", "NRI", "TUNNEL"]);
-        for it in &self.nodes {
+        for node in &self.nodes {
             let age = |time| {
                 humantime::format_duration(std::time::Duration::from_secs(
                     now.remaining(time).as_secs(),
                 ))
             };
-            let tunnel = it.tunnel.as_ref().map(|tunnel| match tunnel.unreachable.len() {
+            let tunnel = node.tunnel.as_ref().map(|tunnel| match tunnel.unreachable.len() {
                 _ if !tunnel.has_key => "no key".into(),
                 0 => "ok".into(),
                 count => format!("{count} unreachable"),
             });
             let cells = [
-                Some(it.node.clone()),
-                Some(if it.running { "running" } else { "absent" }.into()),
-                it.version.clone(),
-                it.last_contact.map(|time| format!("{} ago", age(time))),
-                it.nri.filter(|_| it.running).map(|is_connected| {
+                Some(node.node.clone()),
+                Some(if node.running { "running" } else { "absent" }.into()),
+                node.version.clone(),
+                node.last_contact.map(|time| format!("{} ago", age(time))),
+                node.nri.filter(|_| node.running).map(|is_connected| {
                     if is_connected { "connected" } else { "not connected" }.into()
                 }),
-                tunnel.filter(|_| it.running),
+                tunnel.filter(|_| node.running),
             ];
             nodes.row_of(
-                if it.running { PLAIN } else { BAD },
+                if node.running { PLAIN } else { BAD },
                 cells.map(|cell| cell.unwrap_or("-".into())),
             );
         }
         let mut lines = Table::new(&[]);
-        cut_short(self.problems.clone()).for_each(|it| lines.row(BAD, [&format!("problem: {it}")]));
+        cut_short(self.problems.clone())
+            .for_each(|problem| lines.row(BAD, [&format!("problem: {problem}")]));
         cut_short(self.warnings.clone())
-            .for_each(|it| lines.row(DOUBTFUL, [&format!("warning: {it}")]));
+            .for_each(|warning| lines.row(DOUBTFUL, [&format!("warning: {warning}")]));
         if self.healthy {
             lines.row(GOOD, [&"Nothing is wrong."]);
         }
@@ -175,13 +178,12 @@ fn faults(report: &Report) -> Vec<String> {
             cut_short(nodes.iter().map(ToString::to_string).collect()).join(", ")
         )),
     });
-    let troubles = report
-        .troubles
-        .iter()
-        .map(|it| format!("{} routes of {} carry nothing: {}", it.count, it.route, it.why));
+    let troubles = report.troubles.iter().map(|trouble| {
+        format!("{} routes of {} carry nothing: {}", trouble.count, trouble.route, trouble.why)
+    });
     let watch = report
         .watch_failure
         .as_ref()
-        .map(|it| format!("its routes may be out of date, since it cannot follow {it}"));
+        .map(|failure| format!("its routes may be out of date, since it cannot follow {failure}"));
     watch.into_iter().chain(tunnel).chain(troubles).collect()
 }

@@ -66,7 +66,7 @@ impl Ledger {
         let mut new: Vec<_> = wanted.iter().map(|wanted| self.install(wanted, source)).collect();
         self.dataplane.arm_guards();
         let installed = |entries: &[Entry]| -> HashSet<RouteId> {
-            entries.iter().filter(|it| it.why_not.is_none()).map(|it| it.id).collect()
+            entries.iter().filter(|entry| entry.why_not.is_none()).map(|entry| entry.id).collect()
         };
         let has_changed = installed(&old) != installed(&new);
         let kept: HashSet<RouteId> = new.iter().map(|entry| entry.id).collect();
@@ -140,12 +140,15 @@ impl Ledger {
 
     /// Writes the set if it is stale.
     pub fn refresh(&mut self, id: SetId, source: &(impl ProducerSets + ?Sized)) {
-        let Some(held) = self.sets.get_mut(&id).filter(|it| it.written.is_none()) else { return };
+        let Some(held) = self.sets.get_mut(&id).filter(|held| held.written.is_none()) else {
+            return;
+        };
         let members = source.members(id);
         let failure = self.dataplane.set_members(id, &members).err();
         self.newly_failed_sets.extend((failure.is_some() && held.failure.is_none()).then_some(id));
         (held.written, held.failure) = (Some(fingerprint(&members)), failure);
-        held.has_local_taker = members.iter().any(|it| it.rank.is_some() && it.node.is_none());
+        held.has_local_taker =
+            members.iter().any(|member| member.rank.is_some() && member.node.is_none());
         let peers = peers_among(&members);
         let former = std::mem::replace(&mut held.peers, peers.clone());
         self.count_peers(Edit::Add, &peers);
@@ -175,7 +178,7 @@ impl Ledger {
         let entry = entry.ok_or(NotInstalled::Pending)?;
         let sets = || entry.sets.iter().filter_map(|id| self.sets.get(id));
         if let Some(why) =
-            entry.why_not.as_deref().or_else(|| sets().find_map(|it| it.failure.as_ref()))
+            entry.why_not.as_deref().or_else(|| sets().find_map(|set| set.failure.as_ref()))
         {
             return Err(why.clone());
         }
@@ -228,7 +231,7 @@ impl Ledger {
     /// How many of the consumer's installed routes the kernel does not hold as they were written.
     pub fn verify(&mut self, consumer: WorkloadId) -> usize {
         let entries = self.routes.get(&consumer).into_iter().flatten();
-        entries.filter(|it| it.why_not.is_none() && !self.dataplane.verify(&it.id)).count()
+        entries.filter(|entry| entry.why_not.is_none() && !self.dataplane.verify(&entry.id)).count()
     }
 
     /// Whether the set has other members now, although no event said so.
@@ -246,7 +249,8 @@ impl Ledger {
 fn peers_among(members: &[Member]) -> Vec<NodeId> {
     const FALLBACKS: usize = 16;
     let takers = &members[..members.partition_point(|member| member.rank.is_some())];
-    let (best, others) = takers.split_at(takers.partition_point(|it| it.rank == takers[0].rank));
+    let (best, others) =
+        takers.split_at(takers.partition_point(|taker| taker.rank == takers[0].rank));
     let fallbacks = others.iter().filter_map(|member| member.node).unique().take(FALLBACKS);
     best.iter().filter_map(|member| member.node).chain(fallbacks).unique().collect()
 }

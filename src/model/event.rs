@@ -64,7 +64,7 @@ impl Filter {
                     && [&event.consumer, &event.producer]
                         .into_iter()
                         .flatten()
-                        .any(|it| *it == name)
+                        .any(|party| *party == name)
             })
         };
         has(&self.pod, true)
@@ -76,7 +76,7 @@ impl Filter {
     /// Valid names need no escaping.
     pub fn to_query(&self) -> String {
         let [pod, attachment] =
-            [&self.pod, &self.attachment].map(|it| it.as_ref().map(Key::to_string));
+            [&self.pod, &self.attachment].map(|key| key.as_ref().map(Key::to_string));
         let fields = [("pod", pod), ("attachment", attachment), ("route", self.route.clone())];
         let given =
             fields.into_iter().filter_map(|(name, value)| Some(format!("&{name}={}", value?)));

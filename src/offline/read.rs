@@ -31,8 +31,9 @@ pub fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
         path.read_dir()?.map(|entry| entry.map(|entry| entry.path())).collect::<Result<_, _>>()?;
     // One that cannot be looked at stays, so that opening it says why.
     files.retain(|file| {
-        file.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
-            && file.file_stem().is_some_and(|it| it != "kustomization")
+        file.extension().is_some_and(|extension| {
+            extension == "yaml" || extension == "yml" || extension == "json"
+        }) && file.file_stem().is_some_and(|stem| stem != "kustomization")
             && !file.is_dir()
     });
     files.sort();
@@ -126,17 +127,17 @@ fn open(json: &str, list: Option<&Head<'_>>, depth: usize, visit: Visit<'_>) -> 
         .then(|| serde_json::from_str(json).ok())
         .flatten()
         .unwrap_or_default();
-    let items = head.items.map(RawValue::get).filter(|it| it.starts_with(['[', 'n']));
+    let items = head.items.map(RawValue::get).filter(|items| items.starts_with(['[', 'n']));
     if let Some(items) = items.filter(|_| head.kind.ends_with("List")) {
         if depth == MAX_DEPTH {
             return Err(format!("lists are nested past the limit of {MAX_DEPTH}"));
         }
         let items: Option<Vec<&RawValue>> =
-            serde_json::from_str(items).map_err(|it| it.to_string())?;
+            serde_json::from_str(items).map_err(|error| error.to_string())?;
         return items
             .into_iter()
             .flatten()
-            .try_for_each(|it| open(it.get(), Some(&head), depth + 1, visit));
+            .try_for_each(|item| open(item.get(), Some(&head), depth + 1, visit));
     }
 
     let mut object = if json.len() <= MAX_OBJECT_BYTES {
@@ -151,7 +152,7 @@ fn open(json: &str, list: Option<&Head<'_>>, depth: usize, visit: Visit<'_>) -> 
     };
     let typed = list.and_then(|list| Some((list.kind.strip_suffix("List")?, &list.api_version)));
     if let (Some((kind, api_version)), Some(fields)) =
-        (typed.filter(|it| !it.0.is_empty()), object.as_object_mut())
+        (typed.filter(|typed| !typed.0.is_empty()), object.as_object_mut())
     {
         fields.entry("kind").or_insert(kind.into());
         fields.entry("apiVersion").or_insert(api_version.as_str().into());

@@ -169,10 +169,9 @@ fn check_common_metadata(metadata: &Value) -> Result<(), String> {
         Err("metadata.annotations: they may hold 256 KiB in all".into())
     } else if let Some(name) = finalizers.iter().flatten().find(|name| !is_label_key(name)) {
         Err(format!("metadata.finalizers: {name:?} is not a valid name"))
-    } else if owners
-        .iter()
-        .any(|it| [&it.api_version, &it.kind, &it.name, &it.uid].contains(&&String::new()))
-    {
+    } else if owners.iter().any(|owner| {
+        [&owner.api_version, &owner.kind, &owner.name, &owner.uid].contains(&&String::new())
+    }) {
         Err("metadata.ownerReferences: each needs apiVersion, kind, name and uid".into())
     } else {
         Ok(())

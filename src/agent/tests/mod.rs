@@ -50,7 +50,7 @@ impl Rig {
         let mut registry = Registry::default();
         let attachments = AttachmentSource::new(NODE, store([]), mode, false, &mut registry);
         let mut controller = Controller::of(attachments, dataplane, &mut registry);
-        controller.apply(world.objects().map(|it| update(&Change::Put(it.clone()))), NOW);
+        controller.apply(world.objects().map(|object| update(&Change::Put(object.clone()))), NOW);
         assert!(kernel.0.lock().operations.is_empty(), "nothing may happen before the sync");
         controller.start(NOW);
         controller.cx.budget = Budget::UNBOUNDED;
@@ -237,11 +237,11 @@ fn an_edit_goes_ahead_of_a_producers_fan_out() {
 /// Blue with ten more consumers, at a budget that takes a step for each.
 fn crowd() -> (Tenant, Rig) {
     let blue = Tenant::new("blue", 1);
-    let consumers = (0..10).map(|it| {
+    let consumers = (0..10).map(|index| {
         blue.web
             .clone()
-            .set("/metadata/name", format!("w{it}"))
-            .set("/status/hostInterface", format!("w{it}"))
+            .set("/metadata/name", format!("w{index}"))
+            .set("/status/hostInterface", format!("w{index}"))
     });
     let mut rig =
         Rig::with([blue.objects(), consumers.collect(), vec![resolver("a", NODE)]].concat());
@@ -293,7 +293,14 @@ fn an_edit_is_judged_once_it_is_applied_although_a_producer_never_stops_flapping
             == 2
     };
     assert!((0..500).find(is_judged).is_some());
-    assert!(rig.kernel.0.lock().routes.keys().all(|it| it.target.address.to_string() == "fd53::2"));
+    assert!(
+        rig.kernel
+            .0
+            .lock()
+            .routes
+            .keys()
+            .all(|route| route.target.address.to_string() == "fd53::2")
+    );
 }
 
 #[test]

@@ -27,7 +27,7 @@ impl Rig {
         let describe = |member: &Member| {
             let node = member
                 .node
-                .map_or(NODE, |id| NODES.into_iter().find(|it| NodeId::of(it) == id).unwrap());
+                .map_or(NODE, |id| NODES.into_iter().find(|node| NodeId::of(node) == id).unwrap());
             let address = member.address.unwrap();
             format!("{} {} {node}", address.ip(), address.port())
         };
@@ -36,10 +36,10 @@ impl Rig {
                 let access = route.access.as_ref()?;
                 let Pick::Among { set, .. } = access.pick else { panic!("{access:?} has no set") };
                 let members = |set| kernel.sets.get(&set).into_iter().flatten();
-                let best = members(set).filter_map(|it| it.rank).min();
+                let best = members(set).filter_map(|member| member.rank).min();
                 let access = Access {
                     takers: members(set)
-                        .filter(|it| best.is_some() && it.rank == best)
+                        .filter(|member| best.is_some() && member.rank == best)
                         .map(describe)
                         .collect(),
                     keepers: members(access.pool).map(describe).collect(),
@@ -66,8 +66,8 @@ impl Rig {
             served.extend(
                 expected
                     .iter()
-                    .filter(|it| !it.1.takers.is_empty())
-                    .map(|(dials, it)| (pod.key(), dials.clone(), it.takers.len())),
+                    .filter(|entry| !entry.1.takers.is_empty())
+                    .map(|(dials, access)| (pod.key(), dials.clone(), access.takers.len())),
             );
         }
         let kernel = self.kernel.0.lock();
@@ -82,15 +82,15 @@ impl Rig {
         );
         assert_eq!(
             kernel.bindings.keys().copied().collect_vec(),
-            naive.pods_on(NODE).map(|it| name(it).0).sorted().collect_vec()
+            naive.pods_on(NODE).map(|pod| name(pod).0).sorted().collect_vec()
         );
         let used: BTreeSet<_> =
-            kernel.routes.values().filter_map(|it| Some(it.access.as_ref()?.pool)).collect();
+            kernel.routes.values().filter_map(|route| Some(route.access.as_ref()?.pool)).collect();
         assert!(kernel.sets.keys().all(|set| used.contains(set)), "a set outlived its routes");
-        let ends = self.world.all("Node").map(|it| {
+        let ends = self.world.all("Node").map(|node| {
             (
-                NodeId::of(it.name()),
-                it["status"]["addresses"][0]["address"].as_str().unwrap().parse().unwrap(),
+                NodeId::of(node.name()),
+                node["status"]["addresses"][0]["address"].as_str().unwrap().parse().unwrap(),
             )
         });
         assert_eq!(kernel.nodes, ends.collect());
@@ -99,17 +99,17 @@ impl Rig {
         let plans = self.document().cluster_service_routes;
         let reasons = naive
             .service_routes()
-            .map(|it| (it.name().to_owned(), naive.route_reason(it).to_owned()));
+            .map(|route| (route.name().to_owned(), naive.route_reason(route).to_owned()));
         assert_eq!(
-            plans.iter().map(|it| (it.route.clone(), it.reason.to_string())).collect_vec(),
+            plans.iter().map(|plan| (plan.route.clone(), plan.reason.to_string())).collect_vec(),
             reasons.collect_vec()
         );
         let routes = plans.iter().flat_map(|plan| &plan.routes);
-        let planned = routes.map(|it| {
+        let planned = routes.map(|route| {
             (
-                it.consumer.to_string(),
-                json!([it.frontend, it.protocol, it.port]).to_string(),
-                it.producers,
+                route.consumer.to_string(),
+                json!([route.frontend, route.protocol, route.port]).to_string(),
+                route.producers,
             )
         });
         assert_eq!(planned.collect::<BTreeSet<_>>(), served);
@@ -151,9 +151,13 @@ fn sound_however_a_history_is_ordered_duplicated_or_batched() {
             change
         };
         let history = (0..STEPS / 2).map(step).collect_vec();
-        let reversed =
-            history.iter().cloned().sorted_by_key(|it| std::cmp::Reverse(it.id())).collect();
-        let duplicated = history.iter().flat_map(|it| [it.clone(), it.clone()]).collect();
+        let reversed = history
+            .iter()
+            .cloned()
+            .sorted_by_key(|change| std::cmp::Reverse(change.id()))
+            .collect();
+        let duplicated =
+            history.iter().flat_map(|change| [change.clone(), change.clone()]).collect();
         let squashed = history.iter().cloned().rev().unique_by(Change::id).collect_vec();
         for variant in [reversed, duplicated, squashed] {
             let mut rig = Rig::start(straight.world.clone(), Mode::Exact);
@@ -168,7 +172,9 @@ fn sound_however_a_history_is_ordered_duplicated_or_batched() {
 
 /// What a pod's reconcile reads of an object of this kind.
 fn pods_view(planner: Planner<'_>, pod: WorkloadId, kind: &str) -> Value {
-    let Some(pod) = planner.pods_on(NODE).find(|it| name(it).0 == pod) else { return Value::Null };
+    let Some(pod) = planner.pods_on(NODE).find(|local| name(local).0 == pod) else {
+        return Value::Null;
+    };
     let routes = planner.routes_selecting(pod).into_iter();
     let service = |route: &Object| {
         let [namespace, name] = planner.service_name(route, pod);
@@ -176,13 +182,13 @@ fn pods_view(planner: Planner<'_>, pod: WorkloadId, kind: &str) -> Value {
             .as_array()
             .unwrap()
             .iter()
-            .any(|it| planner.guarded(pod).contains(it.as_str().unwrap()));
+            .any(|address| planner.guarded(pod).contains(address.as_str().unwrap()));
         json!(
             planner
                 .world
                 .get("Service", &namespace, &name)
                 .filter(|_| is_dialled)
-                .map(|it| &it["spec"])
+                .map(|service| &service["spec"])
         )
     };
     match kind {
@@ -209,20 +215,22 @@ fn exact_an_event_requeues_the_pods_that_read_it_and_the_sets_of_its_service() {
             let readers = pods.filter(|&id| {
                 pods_view(before, id, object.kind()) != pods_view(after, id, object.kind())
             });
-            let queued_pods =
-                queued.iter().filter(|it| matches!(it, Subject::Of(_, Part::Consumer(_)))).cloned();
+            let queued_pods = queued
+                .iter()
+                .filter(|subject| matches!(subject, Subject::Of(_, Part::Consumer(_))))
+                .cloned();
             assert_eq!(
                 queued_pods.collect::<BTreeSet<_>>(),
                 readers.map(pod_subject).collect(),
                 "{change:?}"
             );
 
-            let versions = [before, after].map(|it| it.world.version_of(object));
-            let services = versions.iter().flatten().flat_map(|it| match it.kind() {
-                "Service" => vec![Key::new(it.namespace(), it.name())],
+            let versions = [before, after].map(|planner| planner.world.version_of(object));
+            let services = versions.iter().flatten().flat_map(|version| match version.kind() {
+                "Service" => vec![Key::new(version.namespace(), version.name())],
                 "EndpointSlice" => vec![Key::new(
-                    it.namespace(),
-                    it["metadata"]["labels"]["kubernetes.io/service-name"].as_str().unwrap(),
+                    version.namespace(),
+                    version["metadata"]["labels"]["kubernetes.io/service-name"].as_str().unwrap(),
                 )],
                 "Node" => {
                     let pods = &rig.controller.sources.pods;
@@ -232,8 +240,9 @@ fn exact_an_event_requeues_the_pods_that_read_it_and_the_sets_of_its_service() {
                 _ => Vec::new(),
             });
             let services = services.collect_vec();
-            let [old, new] =
-                versions.map(|it| it.map(|it| it.clone().without("/metadata/annotations").0));
+            let [old, new] = versions.map(|version| {
+                version.map(|object| object.clone().without("/metadata/annotations").0)
+            });
             for subject in &queued {
                 let is_affected = match subject {
                     Subject::Set(id) => {

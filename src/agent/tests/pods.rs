@@ -52,7 +52,7 @@ fn a_late_stop_of_an_earlier_sandbox_leaves_the_new_one_bound() {
     let (mut rig, web) = (cluster(1), pod("shop/web-0", &["10.9.0.2"]));
     let place = |rig: &mut Rig| {
         rig.drain();
-        rig.kernel.0.lock().bindings.get(&name(&web).0).map(|it| it.place.clone())
+        rig.kernel.0.lock().bindings.get(&name(&web).0).map(|binding| binding.place.clone())
     };
     assert_eq!(place(&mut rig), Some(Place::Unreported));
     rig.controller.with(|sources, cx| sources.pods.run_sandbox(sandbox("second", &web), cx));

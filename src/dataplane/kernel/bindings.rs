@@ -104,7 +104,8 @@ impl Bindings {
         match self.bound.get_mut(&id) {
             Some(old) if old.binding == binding && old.entry.is_ok() => return Ok(()),
             Some(old) => {
-                if let Some(alias) = old.binding.alias.filter(|&it| Some(it) != binding.alias) {
+                if let Some(alias) = old.binding.alias.filter(|&alias| Some(alias) != binding.alias)
+                {
                     self.table.delete(&alias.0)?;
                 }
                 old.first_addresses.take_if(|_| old.binding.place != binding.place);
@@ -190,7 +191,8 @@ impl Bindings {
         workloads.extend(self.on(&changed));
         for id in workloads {
             let _ = self.resolve(id, guards);
-            changed.extend(self.bound.get(&id).filter(|it| it.is_pod()).map(|_| Via::Pod(id)));
+            changed
+                .extend(self.bound.get(&id).filter(|bound| bound.is_pod()).map(|_| Via::Pod(id)));
         }
         changed
     }
@@ -245,7 +247,7 @@ impl Bindings {
         }
         let inside = match link.peer.filter(|_| bound.is_producer) {
             Some(peer) => {
-                self.veths.inside(peer).map_err(|it| failure("read a veth's peer", it))?
+                self.veths.inside(peer).map_err(|error| failure("read a veth's peer", error))?
             }
             None => Inside::default(),
         };
@@ -308,13 +310,13 @@ impl Bindings {
         let (mut entry, addresses) = (self.table.get(&id.0), &bound.binding.addresses);
         if entry
             .take_if(|entry| {
-                addresses.first().is_some_and(|&it| !entry.next_hops.contains(&it.into()))
+                addresses.first().is_some_and(|&address| !entry.next_hops.contains(&address.into()))
             })
             .is_some()
         {
             bound.veth = 0;
         }
-        let earlier = entry.and_then(|it| self.interfaces.with_id(it.interface));
+        let earlier = entry.and_then(|entry| self.interfaces.with_id(entry.interface));
         let earlier = earlier.filter(|link| was_bound || !self.pods.contains_key(&link.index));
         let link: Link = match (reported, earlier) {
             (Ok(Some(link)), _) => link,
@@ -334,7 +336,7 @@ impl Bindings {
         // Its event may still be on the way.
         self.interfaces.apply(LinkEvent::Changed(link));
         if let Some(other) = self.pods.insert(bound.veth, id)
-            && self.bound.get(&other).is_some_and(|it| it.binding.place == Place::Unreported)
+            && self.bound.get(&other).is_some_and(|bound| bound.binding.place == Place::Unreported)
         {
             let _ = self.resolve(other, guards);
             self.displaced.push(other);

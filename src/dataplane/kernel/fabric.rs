@@ -27,7 +27,7 @@ impl Fabric {
         let locator = (sid.to_bits() >> 64) as Locator;
         let is_routed = match self.known.get(&locator) {
             Some(&(_, asked, is_routed)) if asked == uplink => is_routed,
-            _ => self.is_routed(sid, uplink).map_err(|it| failure("look for a route", it))?,
+            _ => self.is_routed(sid, uplink).map_err(|error| failure("look for a route", error))?,
         };
         self.known.insert(locator, (sid, uplink, is_routed));
         if is_routed { Ok(()) } else { Err(NotInstalled::NoRouteToSid(sid)) }

@@ -109,7 +109,7 @@ impl Hooks {
     /// Whether this very device is in the maps as a workload's, whichever agent put it there.
     pub fn is_workloads(&self, index: u32) -> bool {
         self.id_of(index).is_some()
-            && self.interfaces.get(&index).is_some_and(|it| it.is_workloads != 0)
+            && self.interfaces.get(&index).is_some_and(|interface| interface.is_workloads != 0)
     }
 
     /// Unpinning leaves the slow detach to a kernel worker. What is already gone is no error.

@@ -277,7 +277,10 @@ impl Dataplane for Kernel {
             ("flows", self.flows.len(), self.settings.get().max_flows as usize),
         ];
         maps.extend(self.tunnel.as_ref().map(|tunnel| tunnel.nodes.usage()));
-        Usage { packets: Outcome::iter().map(|it| (it.into(), total(it))).collect(), maps }
+        Usage {
+            packets: Outcome::iter().map(|outcome| (outcome.into(), total(outcome))).collect(),
+            maps,
+        }
     }
 }
 

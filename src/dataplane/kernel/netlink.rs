@@ -136,7 +136,9 @@ impl Netlink {
 
     fn ask_for_one(&self, question: Message, absent: &[Errno]) -> io::Result<Option<Message>> {
         match self.ask(question, 0) {
-            Err(error) if absent.iter().any(|&it| error.raw_os_error() == Some(it as i32)) => {
+            Err(error)
+                if absent.iter().any(|&errno| error.raw_os_error() == Some(errno as i32)) =>
+            {
                 Ok(None)
             }
             answers => Ok(answers?.pop()),

@@ -58,7 +58,8 @@ impl Pins {
     }
 
     pub fn links(&self) -> Links {
-        let [ingress, egress, staged] = ["links", "egress", "staged"].map(|it| self.root.join(it));
+        let [ingress, egress, staged] =
+            ["links", "egress", "staged"].map(|name| self.root.join(name));
         Links { ingress, egress, staged }
     }
 

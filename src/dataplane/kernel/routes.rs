@@ -89,10 +89,11 @@ impl Routes {
             let same = old.and_then(|old| old.deadline.as_deref()).filter(|old| old.0 == time);
             same.copied().unwrap_or_else(|| (time, super::boot_time_of(time)))
         });
-        let entries = match encode(id, route, deadline.map_or(u64::MAX, |it| it.1), bindings) {
-            Ok(entries) => entries,
-            Err(error) => return self.remove(id, guards).and(Err(error)),
-        };
+        let entries =
+            match encode(id, route, deadline.map_or(u64::MAX, |deadline| deadline.1), bindings) {
+                Ok(entries) => entries,
+                Err(error) => return self.remove(id, guards).and(Err(error)),
+            };
         let print = Some(fingerprint(&entries));
         if old.is_some_and(|old| old.intact == print) {
             return Ok(());
@@ -165,7 +166,8 @@ impl Routes {
 
     pub fn verify(&mut self, id: &RouteId, guards: &Guards) -> bool {
         let Some(written) = self.written.get_mut(id) else { return false };
-        let is_there = |it: Entry| self.table.get(&it.key).map(fingerprint) == Some(it.fingerprint);
+        let is_there =
+            |entry: Entry| self.table.get(&entry.key).map(fingerprint) == Some(entry.fingerprint);
         let is_intact = guards.are_present(&written.guards) && written.entry.is_none_or(is_there);
         written.intact = written.intact.filter(|_| is_intact);
         is_intact

@@ -115,7 +115,7 @@ impl Sets {
         });
         self.members.restore(&members.collect())
             + self.picks.restore(&picks.collect())
-            + self.counts.restore(&sets().map(|(&set, it)| (set, it.counts())).collect())
+            + self.counts.restore(&sets().map(|(&set, written)| (set, written.counts())).collect())
     }
 }
 

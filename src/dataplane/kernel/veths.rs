@@ -77,8 +77,9 @@ impl Veths {
             Message::NewNsId(answer) => answer.attributes,
             _ => Vec::new(),
         });
-        let mut ids = attributes
-            .filter_map(|it| if let NsidAttribute::Id(id) = it { Some(id) } else { None });
+        let mut ids = attributes.filter_map(|attribute| {
+            if let NsidAttribute::Id(id) = attribute { Some(id) } else { None }
+        });
         // A namespace gets an ID when a link of this one first leads to it.
         let Some(namespace) = ids.find(|&id| id >= 0) else { return Ok(Err(NotInstalled::NoVeth)) };
 

@@ -91,12 +91,13 @@ impl PodSource {
             metrics.drops.get_or_create(&labels(name, None)).inc_by(total.drops);
         }
         for plan in self.write_document(cx).summary() {
-            let uninstalled = plan
-                .routes
-                .iter()
-                .filter(|it| it.installation.as_ref().is_some_and(|it| !it.installed));
-            let refused = plan.unserved.iter().map(|it| (&it.consumer, it.reason.into()));
-            let unserved = refused.chain(uninstalled.map(|it| (&it.consumer, "NotInstalled")));
+            let uninstalled = plan.routes.iter().filter(|route| {
+                route.installation.as_ref().is_some_and(|installation| !installation.installed)
+            });
+            let refused =
+                plan.unserved.iter().map(|unserved| (&unserved.consumer, unserved.reason.into()));
+            let unserved =
+                refused.chain(uninstalled.map(|route| (&route.consumer, "NotInstalled")));
             let mut pods = HashSet::new();
             for (_, reason) in unserved.filter(|(pod, _)| pods.insert(*pod)) {
                 metrics
@@ -104,7 +105,7 @@ impl PodSource {
                     .get_or_create(&labels(&plan.route, Some(("reason", reason))))
                     .inc();
             }
-            let served = plan.routes.iter().filter(|it| pods.insert(&it.consumer)).count();
+            let served = plan.routes.iter().filter(|route| pods.insert(&route.consumer)).count();
             metrics.served.get_or_create(&labels(&plan.route, None)).set(served as i64);
         }
     }

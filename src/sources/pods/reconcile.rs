@@ -50,7 +50,7 @@ impl PodSource {
         cx.note_presence(ID, key, old.is_some(), new.is_some());
         if old != new {
             cx.changes.note_status(ID, key, lane);
-            cx.changes.report |= old.map(|it| it.stamp) != new.as_ref().map(|it| it.stamp);
+            cx.changes.report |= old.map(|old| old.stamp) != new.as_ref().map(|new| new.stamp);
         }
         match new {
             Some(new) => drop(self.judged.insert(key.clone(), new)),
@@ -74,7 +74,7 @@ impl PodSource {
     fn pods_of(&self, key: &Key) -> BTreeSet<WorkloadId> {
         let store = &self.store;
         let selects = |held: &HeldPod| {
-            store.route(key).is_some_and(|it| store.selects(it, &held.pod.as_consumer()))
+            store.route(key).is_some_and(|route| store.selects(route, &held.pod.as_consumer()))
         };
         let selected = self.held.iter().filter(|(_, held)| selects(held)).map(|(id, _)| id);
         selected.chain(self.by_route.get(key)).copied().collect()
@@ -125,7 +125,7 @@ impl PodSource {
     /// Adds what the pod's routes have carried since the last call to their totals.
     pub(super) fn collect_counts(&mut self, id: WorkloadId, cx: &Context) {
         for (route, grantor, collected) in
-            self.held.get_mut(&id).into_iter().flat_map(|it| &mut it.granted)
+            self.held.get_mut(&id).into_iter().flat_map(|held| &mut held.granted)
         {
             if let Some(counts) = cx.ledger.dataplane.counts(route) {
                 self.totals.entry(grantor.clone()).or_default().add_rise(*collected, counts);

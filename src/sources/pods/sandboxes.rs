@@ -76,7 +76,7 @@ impl PodSource {
 
     pub fn stop_sandbox(&mut self, pod: WorkloadId, id: &str, cx: &mut Context) {
         let sandboxes = &mut self.sandboxes;
-        if sandboxes.running.get(&pod).is_some_and(|it| it.id == id) {
+        if sandboxes.running.get(&pod).is_some_and(|sandbox| sandbox.id == id) {
             sandboxes.running.remove(&pod);
             sandboxes.outdated.remove(&pod);
             sandboxes.stopped.extend(sandboxes.keys.contains_key(&pod).then_some(pod));
@@ -92,7 +92,7 @@ impl PodSource {
         sandboxes.outdated.clear();
         sandboxes.is_runtime_lost = all.is_none();
         if let Some(all) = all {
-            sandboxes.running = all.into_iter().map(|it| (it.pod(), it)).collect();
+            sandboxes.running = all.into_iter().map(|sandbox| (sandbox.pod(), sandbox)).collect();
         }
         for pod in before.into_iter().chain(self.local_pods()) {
             self.forget_superseded_sandbox(pod);
@@ -145,8 +145,9 @@ impl PodSource {
             }
             _ => return None,
         };
-        let alias =
-            stored.map(|pod| WorkloadId::of(key.namespace(), &pod.uid)).filter(|&it| it != id);
+        let alias = stored
+            .map(|pod| WorkloadId::of(key.namespace(), &pod.uid))
+            .filter(|&alias| alias != id);
         let binding =
             Binding { place, addresses: addresses.clone(), sid: None, checks_source: true, alias };
         Some(LocalPod { key: key.clone(), uid: uid.clone(), labels: labels.clone(), binding })
@@ -177,7 +178,7 @@ impl PodSource {
     /// With the runtime out of reach, a pod's status is the only news of a recreated sandbox.
     fn forget_superseded_sandbox(&mut self, id: WorkloadId) {
         if self.sandboxes.is_runtime_lost
-            && self.stored_pod(id).is_some_and(|it| !it.addresses.is_empty())
+            && self.stored_pod(id).is_some_and(|pod| !pod.addresses.is_empty())
         {
             self.sandboxes.running.remove(&id);
         }

@@ -94,7 +94,9 @@ impl Interfaces {
     pub fn finish_hooking(&mut self, link: &Link) -> Result<(), NotInstalled> {
         let programs = [Program::FromWorkload, Program::TowardWorkload].into_iter();
         let is_pending = self.hooks.attacher.is_pending(link.index);
-        programs.filter(|_| is_pending).try_for_each(|it| self.hooks.attach(link, it).map(drop))
+        programs
+            .filter(|_| is_pending)
+            .try_for_each(|program| self.hooks.attach(link, program).map(drop))
     }
 
     /// A workload's routes can be written meanwhile.
@@ -137,9 +139,9 @@ impl Interfaces {
         }
         let (link, id) = self.hook(name)?;
         self.hooks.set_workload(link.index, workload.0)?;
-        if is_producer && self.hooked.get(&link.index).is_some_and(|it| !it.is_producers) {
+        if is_producer && self.hooked.get(&link.index).is_some_and(|hooked| !hooked.is_producers) {
             self.attach(&link, Program::TowardWorkload)?;
-            self.hooked.entry(link.index).and_modify(|it| it.is_producers = true);
+            self.hooked.entry(link.index).and_modify(|hooked| hooked.is_producers = true);
         }
         Ok((link, id))
     }
@@ -159,7 +161,10 @@ impl Interfaces {
         if self.fabric.contains(name) {
             report(self.choose_uplink());
         } else if name == tunnel::DEVICE {
-            report(self.hook(name).and_then(|(_, id)| self.settings.change(|it| it.tunnel = id)));
+            report(
+                self.hook(name)
+                    .and_then(|(_, id)| self.settings.change(|settings| settings.tunnel = id)),
+            );
         } else if self.named.contains(name) {
             report(self.hook(name));
         }

@@ -40,7 +40,7 @@ impl Interfaces {
                 failed.push(self.via(link.name));
             }
         }
-        report(self.settings.change(|it| it.is_dormant = 0));
+        report(self.settings.change(|settings| settings.is_dormant = 0));
         self.hooks.replace_former();
         for index in self.hooks.known() {
             if !self.hooked.contains_key(&index) {
@@ -59,7 +59,8 @@ impl Interfaces {
             if self.hooks.attacher.is_pending(link.index) {
                 continue;
             }
-            let is_producers = self.hooked.get(&link.index).is_some_and(|it| it.is_producers);
+            let is_producers =
+                self.hooked.get(&link.index).is_some_and(|hooked| hooked.is_producers);
             let egress = is_producers.then_some(Program::TowardWorkload);
             for program in [self.program(&link.name)].into_iter().chain(egress) {
                 if self.hooks.attach(&link, program) == Ok(Attached::Afresh) {

@@ -22,7 +22,7 @@ impl Interfaces {
             }
         }
         let (link, id) = best?;
-        self.settings.change(|it| it.uplink = id)?;
+        self.settings.change(|settings| settings.uplink = id)?;
         Ok(*self.uplink.insert(link.index))
     }
 }

@@ -61,7 +61,7 @@ fn rotate(keys: &mut [TunnelKey; TUNNEL_KEYS], secret: &[u8], now: u64) {
     for key in keys.iter_mut() {
         key.accept_until = key.accept_until.min(after(ACCEPT_FOR));
     }
-    let is_in_use = |key: &TunnelKey| in_use.is_some_and(|it| it.send_from == key.send_from);
+    let is_in_use = |key: &TunnelKey| in_use.is_some_and(|used| used.send_from == key.send_from);
     if let Some(place) = keys.iter_mut().min_by_key(|key| (is_in_use(key), key.accept_until)) {
         *place = new;
     }

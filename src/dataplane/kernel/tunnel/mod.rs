@@ -75,11 +75,14 @@ impl Tunnel {
     }
 
     fn find_underlay(&mut self, own: IpAddr) -> anyhow::Result<()> {
-        let holder = getifaddrs()?.find(|it| {
-            let address = it.address.and_then(|address| Some(address.as_sockaddr_in()?.ip()));
+        let holder = getifaddrs()?.find(|interface| {
+            let address =
+                interface.address.and_then(|address| Some(address.as_sockaddr_in()?.ip()));
             address.is_some_and(|address| own == address)
         });
-        self.underlay = holder.map(|it| if_nametoindex(it.interface_name.as_str())).transpose()?;
+        self.underlay = holder
+            .map(|interface| if_nametoindex(interface.interface_name.as_str()))
+            .transpose()?;
         let underlay = self.underlay.map(|index| self.netlink.link(index, None)).transpose()?;
         Ok(self.set_mtu(underlay.flatten().as_ref().map(link).as_ref())?)
     }
@@ -100,8 +103,8 @@ impl Tunnel {
     }
 
     fn set_mtu(&mut self, underlay: Option<&Link>) -> Result<(), NotInstalled> {
-        let mtu =
-            underlay.map_or(SAFE_MTU, |it| it.mtu.min(DEVICE_MTU).saturating_sub(IPV4_OVERHEAD));
+        let mtu = underlay
+            .map_or(SAFE_MTU, |link| link.mtu.min(DEVICE_MTU).saturating_sub(IPV4_OVERHEAD));
         self.settings.change(|settings| settings.tunnel_mtu = mtu)
     }
 
@@ -139,10 +142,9 @@ impl Tunnel {
 
 fn has_port(device: &LinkMessage, port: u16) -> bool {
     let has_it = |fact: &LinkInfo| matches!(fact, LinkInfo::Data(InfoData::Vxlan(data)) if data.contains(&InfoVxlan::Port(port)));
-    device
-        .attributes
-        .iter()
-        .any(|it| matches!(it, LinkAttribute::LinkInfo(facts) if facts.iter().any(has_it)))
+    device.attributes.iter().any(
+        |attribute| matches!(attribute, LinkAttribute::LinkInfo(facts) if facts.iter().any(has_it)),
+    )
 }
 
 pub fn remove_device() -> io::Result<()> {

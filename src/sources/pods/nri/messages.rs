@@ -41,7 +41,9 @@ impl Call {
                 let sandboxes = pods.into_iter().filter_map(Pod::sandbox).collect();
                 return Ok(Self::Synchronize { sandboxes, has_more: more });
             }
-            "StateChange" => StateChange::decode(payload).map(|it| (it.event, it.pod))?,
+            "StateChange" => {
+                StateChange::decode(payload).map(|change| (change.event, change.pod))?
+            }
             "RunPodSandbox" => (RUN, PodEvent::decode(payload)?.pod),
             "StopPodSandbox" | "RemovePodSandbox" => (STOP, PodEvent::decode(payload)?.pod),
             _ => return Ok(Self::Other),
@@ -86,7 +88,8 @@ pub fn refusal(body: &[u8]) -> Option<String> {
 impl Pod {
     fn sandbox(self) -> Option<Sandbox> {
         let mut namespaces = self.linux?.namespaces.into_iter();
-        let network = namespaces.find(|it| it.kind == "network" && !it.path.is_empty())?;
+        let network = namespaces
+            .find(|namespace| namespace.kind == "network" && !namespace.path.is_empty())?;
         // The kubelet adds these, and the API server's pod lacks them.
         let own = self.labels.into_iter().filter(|(key, _)| !key.starts_with("io.kubernetes.pod."));
         Some(Sandbox {

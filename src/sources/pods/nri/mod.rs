@@ -62,9 +62,8 @@ impl Plugin {
                         reply: Reply(Frame { is_request: false, body, ..frame }),
                     });
                 }
-                Some(frame) => {
-                    messages::refusal(&frame.body).map_or(Ok(()), |it| Err(Error::Refused(it)))?
-                }
+                Some(frame) => messages::refusal(&frame.body)
+                    .map_or(Ok(()), |refusal| Err(Error::Refused(refusal)))?,
                 None => {
                     self.decoder.received.reserve(4096);
                     if self.socket.read_buf(&mut self.decoder.received).await? == 0 {

@@ -44,9 +44,12 @@ impl Store {
         });
         for on_address in claims.chunk_by_mut(|a, b| a.target.address == b.target.address) {
             // A tenant whose own Service is missing is refused, rather than passed to a shared one.
-            let whole = on_address.first().filter(|it| it.target.port == 0 && it.is_live());
+            let whole =
+                on_address.first().filter(|claim| claim.target.port == 0 && claim.is_live());
             let whole = whole.map(|claim| claim.route);
-            on_address.chunk_by_mut(|a, b| a.target == b.target).for_each(|it| settle(it, whole));
+            on_address
+                .chunk_by_mut(|a, b| a.target == b.target)
+                .for_each(|on_target| settle(on_target, whole));
         }
         claims
     }
@@ -67,17 +70,17 @@ impl Store {
             }
             Some(service) if route.ports.is_empty() => {
                 let all = service.ports.iter().take(MAX_PORTS);
-                all.map(|it| (Some((it.protocol, it.number)), Ok(it))).collect()
+                all.map(|port| (Some((port.protocol, port.number)), Ok(port))).collect()
             }
             _ => route
                 .ports
                 .iter()
-                .map(|it| (Some((it.protocol, it.port)), it.find(service)))
+                .map(|rule| (Some((rule.protocol, rule.port)), rule.find(service)))
                 .collect(),
         };
         let has_family = |address: &&IpAddr| {
             consumer.addresses.is_empty()
-                || consumer.addresses.iter().any(|it| it.is_ipv4() == address.is_ipv4())
+                || consumer.addresses.iter().any(|own| own.is_ipv4() == address.is_ipv4())
         };
         let claim = |(&address, (dialled, port)): (&IpAddr, &(_, Result<_, Refusal>))| Claim {
             route,
@@ -124,15 +127,17 @@ impl Claim<'_> {
 fn settle(claims: &mut [Claim<'_>], whole_address: Option<&ServiceRoute>) {
     let live = claims.iter().take_while(|claim| claim.is_live()).count();
     let Some(first) = claims[..live].first() else { return };
-    let best = whole_address.filter(|it| it.priority > first.route.priority).unwrap_or(first.route);
-    let leaders = claims[..live].iter().take_while(|it| it.route.priority == best.priority).count();
+    let best =
+        whole_address.filter(|route| route.priority > first.route.priority).unwrap_or(first.route);
+    let leaders =
+        claims[..live].iter().take_while(|claim| claim.route.priority == best.priority).count();
     let (leaders, rest) = claims[..live].split_at_mut(leaders);
     rest.iter_mut().for_each(|claim| claim.outcome = Err(Refusal::Outranked(best.key.clone())));
 
     let Some(first) = leaders.first().filter(|first| first.target.port != 0) else { return };
     let destination = first.destination();
     if let Some(rival) =
-        leaders.iter().find(|it| it.destination() != destination).map(|it| it.route)
+        leaders.iter().find(|claim| claim.destination() != destination).map(|claim| claim.route)
     {
         for claim in leaders {
             let other = if claim.destination() == destination { rival } else { best };

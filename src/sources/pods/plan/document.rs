@@ -199,8 +199,8 @@ impl<'a> Writer<'a> {
             (reason, self.store.describe(refusal, claim.route, &claim.service))
         })?;
         let takers = self.takers.entry((backends.clone(), NodeId::of(node))).or_insert_with_key(
-            |(it, node)| {
-                let members = self.store.members(it, *node);
+            |(backends, node)| {
+                let members = self.store.members(backends, *node);
                 let best = members.first().and_then(|member| member.rank);
                 let takers = members.iter().filter(|member| best.is_some() && member.rank == best);
                 (takers.clone().count(), takers.filter(|member| member.node.is_none()).count())
@@ -250,7 +250,7 @@ impl<'a> Writer<'a> {
         for (route, service) in &self.services {
             self.plans
                 .entry(route)
-                .and_modify(|it| it.producers.extend(self.store.producers(service)));
+                .and_modify(|plan| plan.producers.extend(self.store.producers(service)));
         }
         self.summary().collect()
     }

@@ -36,7 +36,7 @@ impl Store {
             })
             .collect();
         let claiming: std::collections::HashSet<_> =
-            traces.iter().map(|it| &it.route.key).collect();
+            traces.iter().map(|trace| &trace.route.key).collect();
         traces.extend(self.routes().filter(|route| !claiming.contains(&route.key)).map(|route| {
             Trace {
                 route,

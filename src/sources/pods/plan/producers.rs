@@ -192,8 +192,10 @@ impl Store {
     pub fn ready_on(&self, service: &Key, node: NodeId) -> impl Iterator<Item = WorkloadId> {
         let entries = self.slices(service).flat_map(|slice| slice.entries());
         entries
-            .filter(move |it| node == { it.node } && self.state_of(it) == ProducerState::Ready)
-            .map(|it| it.workload)
+            .filter(move |entry| {
+                node == { entry.node } && self.state_of(entry) == ProducerState::Ready
+            })
+            .map(|entry| entry.workload)
     }
 
     pub fn ready_producers(&self, service: &Key) -> usize {

@@ -123,9 +123,10 @@ impl Store {
             Refusal::PortNotFound(_) if let Some(why) = self.why_unusable(service) => why,
             Refusal::PortNotFound(None) => format!("Service {service} has no TCP or UDP port"),
             Refusal::PortNotFound(Some(port)) => {
-                let ports = self.service(service).into_iter().flat_map(|it| &it.ports).take(16);
-                let has = ports.map(|it| {
-                    format!("{}/{} {}", it.number, it.protocol, it.name).trim().to_owned()
+                let ports =
+                    self.service(service).into_iter().flat_map(|service| &service.ports).take(16);
+                let has = ports.map(|port| {
+                    format!("{}/{} {}", port.number, port.protocol, port.name).trim().to_owned()
                 });
                 format!(
                     "Service {service} has no port {port} of that protocol; it has {}",

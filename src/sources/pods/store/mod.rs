@@ -98,10 +98,10 @@ impl Store {
                 edit.apply(&mut self.deadlines, &(end, key.clone()));
             }
             match &route.selectors {
-                Ok(it) if it.namespaces.required_labels().next().is_some() => {
-                    self.by_namespace_labels.edit(edit, &it.namespaces, &key);
+                Ok(selectors) if selectors.namespaces.required_labels().next().is_some() => {
+                    self.by_namespace_labels.edit(edit, &selectors.namespaces, &key);
                 }
-                Ok(it) => self.by_pod_labels.edit(edit, &it.pods, &key),
+                Ok(selectors) => self.by_pod_labels.edit(edit, &selectors.pods, &key),
                 Err(_) => {}
             }
         }
@@ -155,7 +155,8 @@ impl Store {
     }
 
     pub fn selects(&self, route: &ServiceRoute, consumer: &Consumer<'_>) -> bool {
-        self.namespace(consumer.namespace).is_some_and(|it| route.matches(it, consumer.labels))
+        self.namespace(consumer.namespace)
+            .is_some_and(|namespace| route.matches(namespace, consumer.labels))
     }
 
     /// The deadlines later than `time`, soonest first, each with its route.

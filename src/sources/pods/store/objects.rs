@@ -111,7 +111,8 @@ impl Pod {
     fn trim(key: &Key, json: &str) -> Result<Self, String> {
         let Object { metadata, spec, status } = parse::<Object<Option<PodSpec>, PodStatus>>(json)?;
         let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
-        let mirrored = parse::<Annotated>(json)?.metadata.annotations.and_then(|it| it.of);
+        let mirrored =
+            parse::<Annotated>(json)?.metadata.annotations.and_then(|annotations| annotations.of);
         let uid = metadata.uid_or(key);
         Ok(Self {
             key: key.clone(),

@@ -50,10 +50,10 @@ impl ServiceRoute {
         let selectors = parse(spec.from.namespace_selector).and_then(|namespaces| {
             Ok(Selectors { namespaces, pods: parse(spec.from.pod_selector.unwrap_or_default())? })
         });
-        let ports = spec.ports.into_iter().flatten().map(|it| PortRule {
-            protocol: it.protocol.into(),
-            port: it.port.get(),
-            service_port: it.service_port.unwrap_or(PortRef::Number(it.port)),
+        let ports = spec.ports.into_iter().flatten().map(|rule| PortRule {
+            protocol: rule.protocol.into(),
+            port: rule.port.get(),
+            service_port: rule.service_port.unwrap_or(PortRef::Number(rule.port)),
         });
         let service = spec.to.service;
         (!metadata.is_deleting()).then(|| Self {
@@ -72,9 +72,9 @@ impl ServiceRoute {
     }
 
     pub fn matches(&self, namespace: &Labels, pod: &Labels) -> bool {
-        self.selectors
-            .as_ref()
-            .is_ok_and(|it| it.namespaces.matches(namespace) && it.pods.matches(pod))
+        self.selectors.as_ref().is_ok_and(|selectors| {
+            selectors.namespaces.matches(namespace) && selectors.pods.matches(pod)
+        })
     }
 
     pub fn is_per_namespace(&self) -> bool {
