@@ -73,7 +73,7 @@ fn a_terminating_producer_keeps_its_connections_and_an_attachment_only_while_sel
             assert_eq!(web.ask(family.frontend()).producer, "new");
             assert_eq!(dns::ask_over(stream).unwrap().producer, "old");
         }
-                if site.source == Source::Pods {
+        if site.source == Source::Pods {
             return site.assert_no_leaks();
         }
         site.dismiss(&old);

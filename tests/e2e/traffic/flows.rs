@@ -137,7 +137,7 @@ fn the_sweeper_never_takes_a_flow_that_a_packet_has_renewed(lab: &Lab) {
             }
             let is_carried = at_producer.run(&reply).unwrap().0 == REDIRECT;
             assert!(!is_carried || flows.get(&key, 0).is_ok(), "a renewed flow was swept");
-                        wins[usize::from(is_carried)] += 1;
+            wins[usize::from(is_carried)] += 1;
             // The next insertion must not revive a flow that the sweeper is about to delete.
             while !is_carried && flows.get(&key, 0).is_ok() {
                 std::thread::yield_now();

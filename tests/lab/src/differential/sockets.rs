@@ -164,7 +164,11 @@ impl Pairs {
         sockets.retain(|((pod, _), _)| !is_ready_but_not_serving(cluster, pod));
         for (end, pair) in sockets {
             // Only a third exchange tells a socket from a resolver's pair of queries.
-            if pair.iter().chain(&pair).all(|socket| send(socket, &cluster.backends).as_ref() == Ok(&end)) {
+            if pair
+                .iter()
+                .chain(&pair)
+                .all(|socket| send(socket, &cluster.backends).as_ref() == Ok(&end))
+            {
                 self.sockets.entry(end).or_insert(pair);
             }
         }
