@@ -48,6 +48,12 @@ pub struct Identity {
     pub namespace: Option<String>,
     /// Its name.
     pub name: String,
+    /// A pod's UID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// Whether a pod has finished or been deleted, so that its address may be another's by now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended: Option<bool>,
     /// What the naming rule makes of a pod or a ServiceEntry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub display_name: Option<String>,
@@ -101,6 +107,8 @@ impl Identity {
                 .filter(|namespace| !namespace.is_empty())
                 .map(String::from),
             name: key.name().into(),
+            uid: None,
+            ended: None,
             display_name: None,
             labels: None,
             node: None,

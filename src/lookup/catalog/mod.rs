@@ -202,6 +202,8 @@ impl Search<'_> {
                 .as_ref()
                 .map(|(kind, name)| Workload { kind: kind.to_string(), name: name.to_string() }),
             service: service.map(|service| service.key.clone()),
+            uid: pod.uuid.map(String::from),
+            ended: Some(pod.has_ended()),
             ..Identity::new(Kind::Pod, &pod.key)
         })
     }

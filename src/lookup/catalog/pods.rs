@@ -12,6 +12,7 @@ use by_address::ByAddress;
 use internment::ArcIntern;
 use smallvec::SmallVec;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use crate::k8s::selector::Labels;
 use crate::lookup::rule::Fields;
@@ -22,6 +23,8 @@ pub struct Pod {
     pub key: Key,
     /// A fingerprint of it.
     pub uid: u64,
+    /// The UID itself, which every API server makes a UUID.
+    pub uuid: Option<Uuid>,
     pub template: ArcIntern<Template>,
     pub node: Option<ArcIntern<Name>>,
     /// None for a pod on the host's network: those are the node's.
@@ -76,6 +79,11 @@ impl PartialEq for ByName {
 impl Eq for ByName {}
 
 impl Pod {
+    /// Its addresses may be another's by now.
+    pub fn has_ended(&self) -> bool {
+        self.has_terminated || self.is_deleted()
+    }
+
     fn is_deleted(&self) -> bool {
         self.kept_until.get().is_some()
     }
@@ -118,8 +126,13 @@ impl Pods {
             self.by_address.get(&address).map(|holder| &holder.0).filter(|pod| pod.counts(now));
         // A status goes on giving an address that has been let go of, so the latest holder wins.
         let holder = holders.min_by_key(|pod| {
-            let has_let_go = pod.has_terminated || pod.is_deleted();
-            (has_let_go, Reverse(pod.addressed), pod.has_terminated, pod.is_terminating, &pod.key)
+            (
+                pod.has_ended(),
+                Reverse(pod.addressed),
+                pod.has_terminated,
+                pod.is_terminating,
+                &pod.key,
+            )
         });
         holder.map(Arc::as_ref)
     }

@@ -122,6 +122,7 @@ impl Trimmer {
         Ok(Arc::new(Pod {
             key: key.clone(),
             uid: fingerprint(&metadata.uid),
+            uuid: metadata.uid.parse().ok(),
             node: spec.node_name.map(ArcIntern::new),
             addresses: status.addresses().filter(|_| !spec.host_network).collect(),
             addressed: status

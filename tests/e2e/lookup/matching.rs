@@ -101,8 +101,10 @@ fn both_sources_match_alike() {
         }
         assert_eq!(server.ask("fd77::9")["displayName"], "b-wide.mesh");
         assert_eq!(server.ask("10.1.0.4")["displayName"], "cart.shop");
+        assert_eq!(server.expect("aaa/finished", "Pod aaa/finished")["ended"], true);
         let web = json!({
             "state": "Found", "kind": "Pod", "namespace": "shop", "name": "web-5d8f-x1",
+            "uid": lab.api.get(&pod("shop/web-5d8f-x1", &[]))["metadata"]["uid"], "ended": false,
             "displayName": "web.shop", "labels": {"app": "web", "pod-template-hash": "5d8f"},
             "node": "node-a", "workload": {"kind": "Deployment", "name": "web"}, "service": "shop/web",
         });
