@@ -170,4 +170,17 @@ pub enum Place {
     Sandbox(PathBuf),
     /// Whichever veth leads to the pod's addresses.
     Unreported,
+    /// Likewise, but only the veth that it has had. A terminating pod gets no new sandbox, so a new
+    /// veth with its address is another's.
+    Ending,
+}
+
+impl Place {
+    pub fn is_pod(&self) -> bool {
+        matches!(self, Self::Sandbox(_)) || self.is_unreported()
+    }
+
+    pub fn is_unreported(&self) -> bool {
+        matches!(self, Self::Unreported | Self::Ending)
+    }
 }

@@ -22,7 +22,8 @@ fn sandbox(id: &str, pod: &Object) -> Sandbox {
         id: id.into(),
         key: pod.key().parse().unwrap(),
         uid: pod.uid().into(),
-        labels: Default::default(),
+        labels: Some(Default::default()),
+        is_static: false,
         namespace_file: id.into(),
         addresses: ["10.9.0.2".parse().unwrap()].into(),
     }

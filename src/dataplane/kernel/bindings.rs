@@ -46,10 +46,6 @@ struct Bound {
 }
 
 impl Bound {
-    fn is_pod(&self) -> bool {
-        matches!(self.binding.place, Place::Sandbox(_) | Place::Unreported)
-    }
-
     fn ids(&self, own: WorkloadId) -> impl Iterator<Item = u64> + use<> {
         [own].into_iter().chain(self.binding.alias).map(|id| id.0)
     }
@@ -114,7 +110,7 @@ impl Bindings {
             None => {
                 self.deleted.remove(&id);
                 let (entry, sources) = (Err(NotInstalled::Pending), Vec::new());
-                let is_producer = matches!(binding.place, Place::Sandbox(_) | Place::Unreported);
+                let is_producer = binding.place.is_pod();
                 let new = Bound {
                     binding,
                     interface: None,
@@ -136,7 +132,9 @@ impl Bindings {
         self.keep_hooked(id, &mut bound, None);
         self.pods.retain(|_, pod| *pod != id);
         guards.release(&bound.sources);
-        if let (Place::Unreported, Ok(entry)) = (&bound.binding.place, &bound.entry) {
+        if let Ok(entry) = &bound.entry
+            && bound.binding.place.is_unreported()
+        {
             self.deleted
                 .extend(bound.ids(id).map(|id| (WorkloadId(id), Workload { id, ..*entry })));
             return Ok(());
@@ -191,8 +189,12 @@ impl Bindings {
         workloads.extend(self.on(&changed));
         for id in workloads {
             let _ = self.resolve(id, guards);
-            changed
-                .extend(self.bound.get(&id).filter(|bound| bound.is_pod()).map(|_| Via::Pod(id)));
+            changed.extend(
+                self.bound
+                    .get(&id)
+                    .filter(|bound| bound.binding.place.is_pod())
+                    .map(|_| Via::Pod(id)),
+            );
         }
         changed
     }
@@ -233,10 +235,12 @@ impl Bindings {
     ) -> Result<Workload, NotInstalled> {
         let name = match &bound.binding.place {
             Place::Interface(name) | Place::Contested(name) => Ok(name.clone()),
-            Place::Sandbox(_) | Place::Unreported => self.find_veth(id, bound, guards),
+            Place::Sandbox(_) | Place::Unreported | Place::Ending => {
+                self.find_veth(id, bound, guards)
+            }
         };
         self.keep_hooked(id, bound, name.clone().ok());
-        let (name, binding, is_pod) = (name?, &bound.binding, bound.is_pod());
+        let (name, binding, is_pod) = (name?, &bound.binding, bound.binding.place.is_pod());
         if matches!(binding.place, Place::Contested(_)) {
             return Err(NotInstalled::SharedInterface(name));
         }
@@ -322,6 +326,9 @@ impl Bindings {
             (Ok(Some(link)), _) => link,
             (_, Some(link)) => link.clone(),
             (Err(why), None) => return Err(why),
+            (Ok(None), None) if bound.binding.place == Place::Ending => {
+                return Err(NotInstalled::NoSandbox);
+            }
             (Ok(None), None) => {
                 // A recreated sandbox's veth is newer than one that was lost.
                 let oldest = bound.veth + u32::from(!was_bound);
@@ -336,7 +343,7 @@ impl Bindings {
         // Its event may still be on the way.
         self.interfaces.apply(LinkEvent::Changed(link));
         if let Some(other) = self.pods.insert(bound.veth, id)
-            && self.bound.get(&other).is_some_and(|bound| bound.binding.place == Place::Unreported)
+            && self.bound.get(&other).is_some_and(|bound| bound.binding.place.is_unreported())
         {
             let _ = self.resolve(other, guards);
             self.displaced.push(other);

@@ -1,25 +1,21 @@
 //! Paged lists with deadlines.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use kube::api::{ApiResource, DynamicObject, GetParams, ListParams};
 use kube::core::Request;
 use kube::{Client, Resource};
 use serde::Deserialize;
-use serde_json::value::RawValue;
+
 use tokio::time::timeout;
 
 use super::Failure;
+use super::page::{self, PATIENCE};
 use crate::api::Kind;
 use crate::model::Key;
 use crate::model::key::fingerprint;
 
-/// Seven kinds are listed at once, and their pages are most of the agent's peak memory.
 const PAGE_SIZE: u32 = 200;
-/// Their objects are several times the usual size.
-const LARGE_KINDS: [&str; 2] = ["EndpointSlice", "Node"];
-const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The objects of one kind, across the cluster unless narrowed.
 #[derive(Clone)]
@@ -49,17 +45,6 @@ struct Identity<'a> {
     uid: Cow<'a, str>,
     #[serde(borrow)]
     resource_version: Cow<'a, str>,
-    /// Only on a list.
-    #[serde(rename = "continue")]
-    next_page: String,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    #[serde(borrow)]
-    metadata: Identity<'a>,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
 }
 
 impl<'a> Head<'a> {
@@ -148,29 +133,28 @@ impl Collection {
         client: &Client,
         mut visit: impl FnMut(Head<'_>, &str),
     ) -> Result<String, Failure> {
-        let page_size = if LARGE_KINDS.contains(&self.kind()) { PAGE_SIZE / 5 } else { PAGE_SIZE };
         let mut params = ListParams {
             field_selector: self.fields.clone(),
-            ..ListParams::default().limit(self.sample.unwrap_or(page_size))
+            ..ListParams::default().limit(self.sample.unwrap_or(PAGE_SIZE))
         };
         loop {
-            let text = match fetch(client, self.requests().list(&params)?).await {
+            let body =
+                timeout(PATIENCE, client.request_stream(self.requests().list(&params)?)).await;
+            let body = match body.map_err(|_| Failure::Silent(PATIENCE))?.map_err(Failure::from) {
                 Err(Failure::NotServed) if self.is_optional => return Ok(String::new()),
-                result => result?,
+                result => Box::pin(result?),
             };
-            let page: Page<'_> = serde_json::from_str(&text).map_err(Failure::transport)?;
-            for item in page.items.into_iter().flatten() {
-                visit(Head::of(item.get())?, item.get());
+            let position =
+                page::read(body, |json| Head::of(json).map(|head| visit(head, json))).await?;
+            if position.next_page.is_empty() || self.sample.is_some() {
+                return Ok(position.resource_version);
             }
-            if page.metadata.next_page.is_empty() || self.sample.is_some() {
-                return Ok(page.metadata.resource_version.into());
-            }
-            params.continue_token = Some(page.metadata.next_page);
+            params.continue_token = Some(position.next_page);
         }
     }
 }
 
 async fn fetch(client: &Client, request: http::Request<Vec<u8>>) -> Result<String, Failure> {
-    let text = timeout(PAGE_DEADLINE, client.request_text(request)).await;
-    Ok(text.map_err(|_| Failure::Silent(PAGE_DEADLINE))??)
+    let text = timeout(PATIENCE, client.request_text(request)).await;
+    Ok(text.map_err(|_| Failure::Silent(PATIENCE))??)
 }

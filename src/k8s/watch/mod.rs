@@ -7,6 +7,7 @@
 mod failure;
 mod health;
 mod list;
+mod page;
 mod versions;
 
 use std::pin::Pin;

@@ -70,7 +70,7 @@ impl PodSource {
     fn follow_namespace(&self, name: &str, old: Option<&Labels>, cx: &mut Context) {
         let is_affected = |held: &HeldPod| {
             let routes = |namespace| {
-                let routes = self.store.routes_matching(namespace, &held.pod.labels);
+                let routes = self.store.routes_matching(namespace, held.pod.labels.as_ref());
                 routes.into_iter().map(|route| &route.key)
             };
             held.pod.key.namespace() == name && !routes(old).eq(routes(self.store.namespace(name)))

@@ -19,7 +19,10 @@ pub struct Sandbox {
     pub id: String,
     pub key: Key,
     pub uid: Name,
-    pub labels: Labels,
+    /// What it started with, until its Pod's are known. `None` if they may have changed unseen.
+    pub labels: Option<Labels>,
+    /// It comes from the kubelet's own files, so the API server cannot relabel it.
+    pub is_static: bool,
     pub namespace_file: PathBuf,
     pub addresses: Box<[IpAddr]>,
 }
@@ -46,7 +49,8 @@ pub struct Sandboxes {
 pub struct LocalPod {
     pub key: Key,
     pub uid: Name,
-    pub labels: Labels,
+    /// Without them, no route selects it.
+    pub labels: Option<Labels>,
     pub binding: Binding,
 }
 
@@ -54,7 +58,7 @@ impl LocalPod {
     pub fn as_consumer(&self) -> Consumer<'_> {
         Consumer {
             namespace: self.key.namespace(),
-            labels: &self.labels,
+            labels: self.labels.as_ref(),
             addresses: &self.binding.addresses,
         }
     }
@@ -67,6 +71,7 @@ fn runtime_id(pod: &Pod) -> WorkloadId {
 impl PodSource {
     pub fn run_sandbox(&mut self, sandbox: Sandbox, cx: &mut Context) {
         let pod = sandbox.pod();
+        self.disown_impostor(&sandbox);
         let outdated = self.stored_pod(pod).map(|stored| stored.addresses.clone());
         self.sandboxes.outdated.insert(pod, outdated.unwrap_or_default());
         self.sandboxes.stopped.remove(&pod);
@@ -87,16 +92,38 @@ impl PodSource {
     /// All that the runtime has, or with `None` that it cannot be asked.
     pub fn set_sandboxes(&mut self, all: Option<Vec<Sandbox>>, cx: &mut Context) {
         let before = self.local_pods();
+        all.iter().flatten().for_each(|sandbox| self.disown_impostor(sandbox));
         let sandboxes = &mut self.sandboxes;
         sandboxes.stopped.clear();
         sandboxes.outdated.clear();
         sandboxes.is_runtime_lost = all.is_none();
         if let Some(all) = all {
-            sandboxes.running = all.into_iter().map(|sandbox| (sandbox.pod(), sandbox)).collect();
+            // A pod may have been relabelled and deleted since the runtime was given its labels.
+            let known = std::mem::take(&mut sandboxes.running);
+            for mut sandbox in all {
+                if !sandbox.is_static {
+                    sandbox.labels = known.get(&sandbox.pod()).and_then(|old| old.labels.clone());
+                }
+                sandboxes.running.insert(sandbox.pod(), sandbox);
+            }
         }
         for pod in before.into_iter().chain(self.local_pods()) {
             self.forget_superseded_sandbox(pod);
             self.requeue_if_changed(pod, cx);
+        }
+    }
+
+    /// Anyone may write a mirror's annotation, but only the true mirror has the sandbox's name.
+    fn disown_impostor(&mut self, sandbox: &Sandbox) {
+        let keys = &mut self.sandboxes.keys;
+        if keys.get(&sandbox.pod()).is_some_and(|key| *key != sandbox.key) {
+            keys.remove(&sandbox.pod());
+            keys.extend(
+                self.store
+                    .pod(&sandbox.key)
+                    .map(|pod| (runtime_id(pod), pod.key.clone()))
+                    .filter(|(id, _)| *id == sandbox.pod()),
+            );
         }
     }
 
@@ -112,8 +139,21 @@ impl PodSource {
     }
 
     pub(super) fn index_pods(&mut self) {
-        let here = self.store.pods().filter(|pod| pod.node == self.node);
-        self.sandboxes.keys = here.map(|pod| (runtime_id(pod), pod.key.clone())).collect();
+        self.sandboxes.keys.clear();
+        for pod in self.store.pods() {
+            if let Some(id) = self.local_id(pod) {
+                self.sandboxes.keys.insert(id, pod.key.clone());
+            }
+        }
+    }
+
+    /// `None` for a pod of another node, and for one that claims to mirror a pod of another name.
+    fn local_id(&self, pod: &Pod) -> Option<WorkloadId> {
+        let id = runtime_id(pod);
+        let sandbox = self.sandboxes.running.get(&id).map(|sandbox| &sandbox.key);
+        let owner = self.stored_pod(id).filter(|other| other.uid == other.runtime_uid);
+        let rival = sandbox.or(owner.map(|owner| &owner.key));
+        (pod.node == self.node && rival.is_none_or(|key| *key == pod.key)).then_some(id)
     }
 
     /// Those that the runtime vouches for come first, so that no other takes their veths.
@@ -126,7 +166,7 @@ impl PodSource {
         let stored = self.stored_pod(id);
         let (key, uid, labels, place, addresses) = match (self.sandboxes.running.get(&id), stored) {
             (Some(sandbox), _) => {
-                let labels = stored.map_or(&sandbox.labels, |pod| &pod.labels);
+                let labels = stored.map(|pod| &pod.labels).or(sandbox.labels.as_ref());
                 // Older runtimes give no addresses.
                 let is_current =
                     |addresses: &_| self.sandboxes.outdated.get(&id) != Some(addresses);
@@ -141,7 +181,8 @@ impl PodSource {
                     && !pod.addresses.is_empty()
                     && !self.sandboxes.stopped.contains(&id) =>
             {
-                (&pod.key, &pod.runtime_uid, &pod.labels, Place::Unreported, &pod.addresses)
+                let place = if pod.is_terminating { Place::Ending } else { Place::Unreported };
+                (&pod.key, &pod.runtime_uid, Some(&pod.labels), place, &pod.addresses)
             }
             _ => return None,
         };
@@ -150,12 +191,13 @@ impl PodSource {
             .filter(|&alias| alias != id);
         let binding =
             Binding { place, addresses: addresses.clone(), sid: None, checks_source: true, alias };
-        Some(LocalPod { key: key.clone(), uid: uid.clone(), labels: labels.clone(), binding })
+        Some(LocalPod { key: key.clone(), uid: uid.clone(), labels: labels.cloned(), binding })
     }
 
     pub(super) fn follow_pod(&mut self, key: &Key, old: Option<&Pod>, cx: &mut Context) {
-        let is_here = |pod: &&Pod| pod.node == self.node;
-        let (old, new) = (old.filter(is_here), self.store.pod(key).filter(is_here).map(runtime_id));
+        let is_indexed = |old: &&Pod| self.sandboxes.keys.get(&runtime_id(old)) == Some(key);
+        let (old, new) =
+            (old.filter(is_indexed), self.store.pod(key).and_then(|pod| self.local_id(pod)));
         let sandboxes = &mut self.sandboxes;
         if let Some((id, old)) =
             old.map(|old| (runtime_id(old), old)).filter(|(id, _)| Some(*id) != new)
@@ -164,7 +206,9 @@ impl PodSource {
             sandboxes.stopped.remove(&id);
             match sandboxes.running.get_mut(&id) {
                 // A label that was taken off must not come back with the pod's deletion.
-                Some(sandbox) if !sandboxes.is_runtime_lost => sandbox.labels = old.labels.clone(),
+                Some(sandbox) if !sandboxes.is_runtime_lost => {
+                    sandbox.labels = Some(old.labels.clone())
+                }
                 _ => drop(sandboxes.running.remove(&id)),
             }
         }

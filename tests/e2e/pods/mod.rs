@@ -1,6 +1,8 @@
 //! Routes for ordinary pods, on nodes whose runtime is the lab. `cluster` has the real one.
 
 mod binding;
+mod identity;
+mod lists;
 mod platforms;
 mod routing;
 mod tunnel;
@@ -13,6 +15,8 @@ pub fn scenarios() -> Vec<libtest_mimic::Trial> {
     [
         platforms::scenarios,
         binding::scenarios,
+        identity::scenarios,
+        lists::scenarios,
         waiting::scenarios,
         routing::scenarios,
         tunnel::scenarios,

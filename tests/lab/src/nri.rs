@@ -33,10 +33,12 @@ impl Sandbox {
 
     fn encode(&self) -> Vec<u8> {
         let pod = &self.pod;
-        let labels = pod["metadata"]["labels"].as_object().into_iter().flatten();
-        let labels = labels.map(|(key, value)| {
-            field(5, [field(1, key), field(2, value.as_str().unwrap())].concat())
-        });
+        let pairs = |number, part: &str| {
+            let pairs = pod["metadata"][part].as_object().into_iter().flatten();
+            pairs.map(move |(key, value)| {
+                field(number, [field(1, key), field(2, value.as_str().unwrap())].concat())
+            })
+        };
         let addresses = pod["status"]["podIPs"].as_array().into_iter().flatten();
         let addresses = addresses.map(|it| field(10, it["ip"].as_str().unwrap()));
         let network = [field(1, "network"), field(2, &self.namespace_file)].concat();
@@ -48,7 +50,8 @@ impl Sandbox {
         ];
         names
             .into_iter()
-            .chain(labels)
+            .chain(pairs(5, "labels"))
+            .chain(pairs(6, "annotations"))
             .chain([field(8, field(5, network))])
             .chain(addresses)
             .flatten()

@@ -48,8 +48,9 @@ impl Wire {
 
     /// The next frame, in either direction, that `is_wanted`.
     pub fn capture(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<u8> {
-        let mut buffer = vec![0; 65_536];
+        let (mut buffer, started) = (vec![0; 65_536], std::time::Instant::now());
         loop {
+            assert!(started.elapsed() < crate::PATIENCE, "only other frames came");
             let length = (&self.0).read(&mut buffer).expect("no such frame came");
             if is_wanted(&buffer[..length]) {
                 return buffer[..length].into();

@@ -96,10 +96,16 @@ impl Pod {
             id: self.id,
             key: Key::new(&self.namespace, &self.name),
             uid: self.uid.into(),
-            labels: own
-                .map(|(key, value)| (key.into(), value.into()))
-                .collect::<BTreeMap<_, _>>()
-                .into(),
+            labels: Some(
+                own.map(|(key, value)| (key.into(), value.into()))
+                    .collect::<BTreeMap<_, _>>()
+                    .into(),
+            ),
+            // The kubelet overwrites whatever a Pod says here.
+            is_static: self
+                .annotations
+                .get("kubernetes.io/config.source")
+                .is_some_and(|source| source != "api"),
             namespace_file: network.path.into(),
             addresses: self.ips.iter().filter_map(|text| ip_address(text)).collect(),
         })
@@ -181,6 +187,8 @@ struct Pod {
     namespace: String,
     #[prost(btree_map = "string, string", tag = "5")]
     labels: BTreeMap<String, String>,
+    #[prost(btree_map = "string, string", tag = "6")]
+    annotations: BTreeMap<String, String>,
     #[prost(message, tag = "8")]
     linux: Option<Linux>,
     #[prost(string, repeated, tag = "10")]

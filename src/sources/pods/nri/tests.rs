@@ -36,7 +36,7 @@ fn a_sandbox_has_the_labels_of_its_pod() {
         panic!("it is not one call to run a sandbox");
     };
     assert_eq!(
-        sandbox.labels.iter().map(AsRef::as_ref).collect::<Vec<_>>(),
+        sandbox.labels.unwrap().iter().map(AsRef::as_ref).collect::<Vec<_>>(),
         [&("a".into(), "b".into())]
     );
     assert_eq!(sandbox.key.to_string(), "shop/web");

@@ -296,6 +296,6 @@ impl Pod {
     /// One without addresses yet is planned as if it had the `usual` ones.
     pub fn as_consumer<'a>(&'a self, usual: &'a [IpAddr]) -> Consumer<'a> {
         let addresses = if self.addresses.is_empty() { usual } else { &self.addresses };
-        Consumer { namespace: self.key.namespace(), labels: &self.labels, addresses }
+        Consumer { namespace: self.key.namespace(), labels: Some(&self.labels), addresses }
     }
 }

@@ -42,7 +42,8 @@ pub struct Store {
 #[derive(Clone, Copy)]
 pub struct Consumer<'a> {
     pub namespace: &'a str,
-    pub labels: &'a Labels,
+    /// Without them, no route selects it.
+    pub labels: Option<&'a Labels>,
     /// They matter only for their families. Empty if they are not known yet.
     pub addresses: &'a [IpAddr],
 }
@@ -142,8 +143,12 @@ impl Store {
         routes.fold(hash(&[uid.as_bytes()]), |stamp, route| stamp ^ route.stamp())
     }
 
-    pub fn routes_matching(&self, namespace: Option<&Labels>, pod: &Labels) -> Vec<&ServiceRoute> {
-        let Some(namespace) = namespace else { return Vec::new() };
+    pub fn routes_matching(
+        &self,
+        namespace: Option<&Labels>,
+        pod: Option<&Labels>,
+    ) -> Vec<&ServiceRoute> {
+        let Some((namespace, pod)) = namespace.zip(pod) else { return Vec::new() };
         let candidates = self
             .by_namespace_labels
             .candidates(namespace)
@@ -156,7 +161,8 @@ impl Store {
 
     pub fn selects(&self, route: &ServiceRoute, consumer: &Consumer<'_>) -> bool {
         self.namespace(consumer.namespace)
-            .is_some_and(|namespace| route.matches(namespace, consumer.labels))
+            .zip(consumer.labels)
+            .is_some_and(|(namespace, pod)| route.matches(namespace, pod))
     }
 
     /// The deadlines later than `time`, soonest first, each with its route.

@@ -79,6 +79,7 @@ pub struct Pod {
     pub labels: Labels,
     pub node: Name,
     pub addresses: Box<[IpAddr]>,
+    pub is_terminating: bool,
     pub exempt: Option<Exempt>,
 }
 
@@ -118,6 +119,8 @@ impl Pod {
             key: key.clone(),
             runtime_uid: mirrored.unwrap_or_else(|| uid.clone()),
             uid,
+            is_terminating: metadata.is_deleting(),
+
             labels: metadata.labels.into(),
             node: spec.node_name.unwrap_or_default(),
             addresses: status.addresses().collect(),
