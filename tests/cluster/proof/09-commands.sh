@@ -33,6 +33,7 @@ every_command() {
     # Each wait's answer is true at once, with no second try.
     trial trial | kubectl create -f -
     matches '^trial is installed on every node' "${run[@]}" wait csvcroute/trial --require-routes
+    "${run[@]}" wait "pod/$pod" -n sandboxes --require-routes
     is PONG inside "$pod" redis-cli -h 198.18.0.30 ping
     kubectl delete csvcroute trial
     matches '^trial is withdrawn on every node' "${run[@]}" wait csvcroute/trial --for delete
