@@ -116,6 +116,8 @@ fn connect(cluster: &Cluster<'_>, way: SocketAddr) -> Result<(End, Connection), 
 pub struct Pairs {
     sockets: BTreeMap<End, [UdpSocket; 2]>,
     connections: BTreeMap<End, [Connection; 2]>,
+    /// The Service's, at the last comparison.
+    ports: Value,
     /// How often each outcome was seen.
     pub seen: BTreeMap<&'static str, usize>,
 }
@@ -178,6 +180,8 @@ impl Pairs {
     }
 
     fn compare_sockets(&mut self, cluster: &Cluster<'_>, context: &str) {
+        let ports = &cluster.service["spec"]["ports"];
+        let has_new_ports = std::mem::replace(&mut self.ports, ports.clone()) != *ports;
         for (end, pair) in std::mem::take(&mut self.sockets) {
             let fate = |socket| match (0..3).find_map(|_| send(socket, &cluster.backends).ok()) {
                 Some(now) if now == end => "an old socket stays",
@@ -188,7 +192,8 @@ impl Pairs {
             if ours == theirs {
                 self.note(ours);
             } else {
-                let excuse = excuse(cluster, &end, ours == "an old socket stays");
+                let excuse = excuse(cluster, &end, ours == "an old socket stays", has_new_ports);
+
                 self.note(excuse.unwrap_or_else(|| {
                     panic!("{context}: at {end:?}, {ours} by the route and {theirs} by kube-proxy, with {}", json!(cluster.slices()))
                 }));
@@ -228,7 +233,12 @@ impl Pairs {
 }
 
 /// The row of the manual's table that lets an old socket fare otherwise by the route.
-fn excuse(cluster: &Cluster<'_>, (pod, _): &End, stays: bool) -> Option<&'static str> {
+fn excuse(
+    cluster: &Cluster<'_>,
+    (pod, _): &End,
+    stays: bool,
+    has_new_ports: bool,
+) -> Option<&'static str> {
     let is_node_local = cluster.service["spec"]["internalTrafficPolicy"] == "Local";
     match stays {
         false if is_node_local && !pod.ends_with("node-a") => {
@@ -237,17 +247,29 @@ fn excuse(cluster: &Cluster<'_>, (pod, _): &End, stays: bool) -> Option<&'static
         true if is_ready_but_not_serving(cluster, pod) => {
             Some("differs: a socket stays with a ready pod that is not serving")
         }
+        false
+            if !conditions(cluster)
+                .iter()
+                .any(|(_, conditions)| conditions["serving"] != false) =>
+        {
+            Some("differs: a socket leaves a Service in which nothing serves")
+        }
+        true if has_new_ports => Some("differs: a socket stays while the slices follow the ports"),
         _ => None,
     }
 }
 
 fn is_ready_but_not_serving(cluster: &Cluster<'_>, pod: &str) -> bool {
+    conditions(cluster).iter().any(|(name, conditions)| {
+        name == pod && conditions["ready"] != false && conditions["serving"] == false
+    })
+}
+
+/// Each entry's, after its pod's name.
+fn conditions(cluster: &Cluster<'_>) -> Vec<(Value, Value)> {
     let slices = cluster.slices();
-    let mut entries = slices.iter().flat_map(|slice| slice["endpoints"].as_array()).flatten();
-    entries
-        .find(|entry| entry["targetRef"]["name"] == pod)
-        .map(|entry| &entry["conditions"])
-        .is_some_and(|conditions| conditions["ready"] != false && conditions["serving"] == false)
+    let entries = slices.iter().flat_map(|slice| slice["endpoints"].as_array()).flatten();
+    entries.map(|entry| (entry["targetRef"]["name"].clone(), entry["conditions"].clone())).collect()
 }
 
 /// One new socket for each end that any reaches. `None` stands for those that fail.
