@@ -9,9 +9,8 @@ use std::{fs, io};
 use anyhow::Context;
 use aya::maps::{HashMap, Map, MapData, MapError};
 use aya::programs::SchedClassifier;
-
 use aya::{Ebpf, EbpfLoader, Pod, VerifierLogLevel};
-
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use strum::IntoEnumIterator;
 
 use crate::dataplane::NotInstalled;
@@ -35,9 +34,7 @@ impl Loaded {
     /// Reuses the maps that are pinned in `directory`, whatever their size, and pins those that are
     /// not.
     pub fn open(directory: &Path, sizes: &[(&str, u32)]) -> anyhow::Result<Self> {
-        let mut loader = EbpfLoader::new();
-        // The programs use none of the kernel's type information, which is large.
-        loader.btf(None);
+        let mut loader = loader_without_btf()?;
         loader.verifier_log_level(VerifierLogLevel::STATS).default_map_pin_directory(directory);
         for &(name, size) in sizes {
             loader.map_max_entries(name, size);
@@ -72,6 +69,16 @@ impl Loaded {
     pub fn table<K: Pod, V: Pod>(&mut self, name: &'static str) -> anyhow::Result<Table<K, V>> {
         Ok(Table { name, map: self.take(name)? })
     }
+}
+
+/// The programs use none of the kernel's type information. But aya 0.14 parses it all before `btf(None)`
+/// can say so, and that sets a small agent's peak memory. So for that call no file can be opened. aya 0.15,
+/// which needs Rust 1.98, reads it only when asked.
+fn loader_without_btf<'a>() -> nix::Result<EbpfLoader<'a>> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, 0, hard)?;
+    let loader = EbpfLoader::new();
+    setrlimit(Resource::RLIMIT_NOFILE, soft, hard).map(|()| loader)
 }
 
 /// A hash map whose errors say why a route is not installed.

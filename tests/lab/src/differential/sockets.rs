@@ -16,6 +16,10 @@ use crate::{Family, Lab, Node, PATIENCE, Pod, eventually};
 const NEW_SOCKETS: usize = 56;
 const SILENCE: Duration = Duration::from_millis(250);
 
+const STAYS: &str = "an old socket stays";
+const MOVES: &str = "an old socket moves";
+const FAILS: &str = "an old socket fails";
+
 /// A pod's name, and its port.
 type End = (String, u16);
 
@@ -184,22 +188,21 @@ impl Pairs {
         let has_new_ports = std::mem::replace(&mut self.ports, ports.clone()) != *ports;
         for (end, pair) in std::mem::take(&mut self.sockets) {
             let fate = |socket| match (0..3).find_map(|_| send(socket, &cluster.backends).ok()) {
-                Some(now) if now == end => "an old socket stays",
-                Some(_) => "an old socket moves",
-                None => "an old socket fails",
+                Some(now) if now == end => STAYS,
+                Some(_) => MOVES,
+                None => FAILS,
             };
             let [ours, theirs] = pair.each_ref().map(fate);
             if ours == theirs {
                 self.note(ours);
             } else {
-                let excuse = excuse(cluster, &end, ours == "an old socket stays", has_new_ports);
+                let excuse = excuse(cluster, &end, [ours, theirs], has_new_ports);
 
                 self.note(excuse.unwrap_or_else(|| {
                     panic!("{context}: at {end:?}, {ours} by the route and {theirs} by kube-proxy, with {}", json!(cluster.slices()))
                 }));
             }
-            self.sockets
-                .extend((ours == theirs && ours == "an old socket stays").then_some((end, pair)));
+            self.sockets.extend((ours == theirs && ours == STAYS).then_some((end, pair)));
         }
     }
 
@@ -232,31 +235,27 @@ impl Pairs {
     }
 }
 
-/// The row of the manual's table that lets an old socket fare otherwise by the route.
 fn excuse(
     cluster: &Cluster<'_>,
     (pod, _): &End,
-    stays: bool,
+    fates: [&str; 2],
     has_new_ports: bool,
 ) -> Option<&'static str> {
     let is_node_local = cluster.service["spec"]["internalTrafficPolicy"] == "Local";
-    match stays {
-        false if is_node_local && !pod.ends_with("node-a") => {
-            Some("differs: a socket leaves another node under a local policy")
+    let serves = conditions(cluster).iter().any(|(_, conditions)| conditions["serving"] != false);
+    let has_gone = cluster.backends.iter().all(|backend| backend.name() != pod);
+    Some(match fates {
+        [_, STAYS] if is_node_local && !pod.ends_with("node-a") => {
+            "differs: a socket leaves another node under a local policy"
         }
-        true if is_ready_but_not_serving(cluster, pod) => {
-            Some("differs: a socket stays with a ready pod that is not serving")
+        [FAILS, STAYS] if !serves => "differs: a socket leaves a Service in which nothing serves",
+        [MOVES, FAILS] if has_gone => "differs: a socket is not left with a pod that has gone",
+        [STAYS, _] if is_ready_but_not_serving(cluster, pod) => {
+            "differs: a socket stays with a ready pod that is not serving"
         }
-        false
-            if !conditions(cluster)
-                .iter()
-                .any(|(_, conditions)| conditions["serving"] != false) =>
-        {
-            Some("differs: a socket leaves a Service in which nothing serves")
-        }
-        true if has_new_ports => Some("differs: a socket stays while the slices follow the ports"),
-        _ => None,
-    }
+        [STAYS, _] if has_new_ports => "differs: a socket stays while the slices follow the ports",
+        _ => return None,
+    })
 }
 
 fn is_ready_but_not_serving(cluster: &Cluster<'_>, pod: &str) -> bool {
