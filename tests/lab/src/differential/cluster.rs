@@ -107,6 +107,20 @@ impl<'a> Cluster<'a> {
 
     /// Returns once the slices have stopped changing, and both implementations have applied them.
     pub fn settle(&self) {
+        // A controller that is slow to notice a deletion also leaves the slices unchanged.
+        let is_alive = |entry: &Value| {
+            self.backends.iter().any(|backend| entry["targetRef"]["name"] == backend.name())
+        };
+        crate::until(
+            || self.slices(),
+            |slices| {
+                slices
+                    .iter()
+                    .flat_map(|slice| slice["endpoints"].as_array())
+                    .flatten()
+                    .all(is_alive)
+            },
+        );
         let mut last = Vec::new();
         eventually(|| {
             let before = std::mem::replace(&mut last, self.slices());

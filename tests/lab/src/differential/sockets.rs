@@ -192,7 +192,12 @@ impl Pairs {
                 Some(_) => MOVES,
                 None => FAILS,
             };
-            let [ours, theirs] = pair.each_ref().map(fate);
+            let [ours, mut theirs] = pair.each_ref().map(fate);
+            // kube-proxy clears conntrack only after it has written its rules.
+            let started = Instant::now();
+            while [ours, theirs] == [MOVES, FAILS] && started.elapsed() < PATIENCE / 4 {
+                theirs = fate(&pair[1]);
+            }
             if ours == theirs {
                 self.note(ours);
             } else {
@@ -243,13 +248,13 @@ fn excuse(
 ) -> Option<&'static str> {
     let is_node_local = cluster.service["spec"]["internalTrafficPolicy"] == "Local";
     let serves = conditions(cluster).iter().any(|(_, conditions)| conditions["serving"] != false);
-    let has_gone = cluster.backends.iter().all(|backend| backend.name() != pod);
+
     Some(match fates {
         [_, STAYS] if is_node_local && !pod.ends_with("node-a") => {
             "differs: a socket leaves another node under a local policy"
         }
         [FAILS, STAYS] if !serves => "differs: a socket leaves a Service in which nothing serves",
-        [MOVES, FAILS] if has_gone => "differs: a socket is not left with a pod that has gone",
+
         [STAYS, _] if is_ready_but_not_serving(cluster, pod) => {
             "differs: a socket stays with a ready pod that is not serving"
         }
