@@ -16,6 +16,8 @@ use crate::model::Key;
 use crate::model::key::fingerprint;
 
 const PAGE_SIZE: u32 = 200;
+/// Their objects are several times the usual size, and a connection keeps a buffer to suit its largest page.
+const LARGE_KINDS: [&str; 2] = ["EndpointSlice", "Node"];
 
 /// The objects of one kind, across the cluster unless narrowed.
 #[derive(Clone)]
@@ -133,9 +135,10 @@ impl Collection {
         client: &Client,
         mut visit: impl FnMut(Head<'_>, &str),
     ) -> Result<String, Failure> {
+        let page_size = if LARGE_KINDS.contains(&self.kind()) { PAGE_SIZE / 5 } else { PAGE_SIZE };
         let mut params = ListParams {
             field_selector: self.fields.clone(),
-            ..ListParams::default().limit(self.sample.unwrap_or(PAGE_SIZE))
+            ..ListParams::default().limit(self.sample.unwrap_or(page_size))
         };
         loop {
             let body =

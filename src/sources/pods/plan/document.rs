@@ -283,7 +283,7 @@ impl Store {
         let known =
             pods.flat_map(|pod| &pod.addresses).copied().unique_by(IpAddr::is_ipv4).collect_vec();
         // Tenants write slices, which therefore count only in files whose pods have no status.
-        let entries = self.all_slices().filter_map(|slice| slice.entries().first());
+        let entries = self.all_slices().filter_map(|slice| slice.entries().next());
         if known.is_empty() {
             entries.map(|entry| entry.address).unique_by(IpAddr::is_ipv4).collect()
         } else {

@@ -73,7 +73,7 @@ impl Backends {
 
 /// A slice's entry, with its port for one set.
 struct Offer<'a> {
-    entry: &'a Entry,
+    entry: Entry,
     hints: &'a [Hint],
     port: u16,
 }
@@ -133,7 +133,7 @@ impl Store {
         let Some((service, port)) = service.zip(port) else { return Vec::new() };
         let matcher = PortMatcher::new(service, port);
         let is_of_family = |slice: &&Slice| {
-            slice.entries().first().is_some_and(|entry| entry.address.is_ipv4() == backends.is_ipv4)
+            slice.entries().next().is_some_and(|entry| entry.address.is_ipv4() == backends.is_ipv4)
         };
         let slices = self.slices(&backends.service).filter(is_of_family).filter_map(|slice| {
             let port = matcher.target_in(slice)?;
@@ -177,7 +177,7 @@ impl Store {
         ))
     }
 
-    pub(super) fn state_of(&self, entry: &Entry) -> ProducerState {
+    pub(super) fn state_of(&self, entry: Entry) -> ProducerState {
         match self.node(entry.node) {
             Some(node)
                 if entry.state <= ProducerState::NotReady
@@ -193,14 +193,14 @@ impl Store {
         let entries = self.slices(service).flat_map(|slice| slice.entries());
         entries
             .filter(move |entry| {
-                node == { entry.node } && self.state_of(entry) == ProducerState::Ready
+                node == { entry.node } && self.state_of(*entry) == ProducerState::Ready
             })
             .map(|entry| entry.workload)
     }
 
     pub fn ready_producers(&self, service: &Key) -> usize {
         let entries = self.slices(service).flat_map(|slice| slice.entries());
-        let ready = entries.filter(|entry| self.state_of(entry) == ProducerState::Ready);
+        let ready = entries.filter(|&entry| self.state_of(entry) == ProducerState::Ready);
         ready.map(|entry| entry.workload).unique().count()
     }
 
@@ -211,11 +211,11 @@ impl Store {
     }
 
     pub fn producer_name(&self, service: &Key, producer: WorkloadId) -> Option<Key> {
-        let has_it = |entry: &Entry| producer == { entry.workload };
-        let slice = self.slices(service).find(|slice| slice.entries().iter().any(has_it))?;
+        let has_it = |entry: Entry| producer == { entry.workload };
+        let slice = self.slices(service).find(|slice| slice.entries().any(has_it))?;
         slice
             .named_entries()
-            .find(|(entry, _)| has_it(entry))
+            .find(|&(entry, _)| has_it(entry))
             .map(|(_, name)| service.sibling(&name))
     }
 }

@@ -123,8 +123,11 @@ impl Store {
             Refusal::PortNotFound(_) if let Some(why) = self.why_unusable(service) => why,
             Refusal::PortNotFound(None) => format!("Service {service} has no TCP or UDP port"),
             Refusal::PortNotFound(Some(port)) => {
-                let ports =
-                    self.service(service).into_iter().flat_map(|service| &service.ports).take(16);
+                let ports = self
+                    .service(service)
+                    .into_iter()
+                    .flat_map(|service| service.ports.iter())
+                    .take(16);
                 let has = ports.map(|port| {
                     format!("{}/{} {}", port.number, port.protocol, port.name).trim().to_owned()
                 });

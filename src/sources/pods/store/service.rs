@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use internment::ArcIntern;
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
@@ -15,8 +16,8 @@ const MAX_AFFINITY_SECONDS: i32 = 86_400;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
-    /// Those of TCP and UDP.
-    pub ports: Box<[ServicePort]>,
+    /// Those of TCP and UDP. Most Services have the same few.
+    pub ports: ArcIntern<Box<[ServicePort]>>,
     pub cluster_ips: Box<[IpAddr]>,
     affinity_seconds: Option<u32>,
     /// `internalTrafficPolicy` is `Local`.
@@ -24,7 +25,7 @@ pub struct Service {
     pub is_external_name: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ServicePort {
     pub name: Name,
     pub protocol: Protocol,
@@ -36,7 +37,7 @@ pub struct ServicePort {
 }
 
 /// The port that a slice's pods have for one of the Service's.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SlicePort {
     pub name: Name,
     pub protocol: Protocol,
@@ -75,7 +76,9 @@ impl Service {
         let timeout = timeout.unwrap_or(AFFINITY_SECONDS).clamp(1, MAX_AFFINITY_SECONDS);
         let cluster_ips = spec.cluster_ips.iter().chain([&spec.cluster_ip]);
         Self {
-            ports: spec.ports.iter().flatten().filter_map(ServicePort::trim).collect(),
+            ports: ArcIntern::new(
+                spec.ports.iter().flatten().filter_map(ServicePort::trim).collect(),
+            ),
             cluster_ips: cluster_ips.filter_map(|text| ip_address(text)).unique().collect(),
             affinity_seconds: (spec.session_affinity == "ClientIP")
                 .then_some(timeout.unsigned_abs()),
@@ -94,7 +97,8 @@ impl Service {
 
     /// Notes the names that its ports had in the version before.
     pub(super) fn succeed(&mut self, old: &Self) {
-        for port in self.ports.iter_mut().take(super::MAX_SLICE_PORTS) {
+        let mut ports = (*self.ports).clone();
+        for port in ports.iter_mut().take(super::MAX_SLICE_PORTS) {
             port.former_name = old.port(port.protocol, port.number).and_then(|old| {
                 if old.name == port.name {
                     old.former_name.clone()
@@ -103,5 +107,6 @@ impl Service {
                 }
             });
         }
+        self.ports = ArcIntern::new(ports);
     }
 }

@@ -1,8 +1,9 @@
 //! An EndpointSlice, packed: a large cluster's entries are most of the agent's memory.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
-use itertools::Itertools;
+use internment::ArcIntern;
+use itertools::{Either, Itertools};
 use k8s_openapi::api::discovery::v1::EndpointHints;
 use serde::{Deserialize, Serialize};
 
@@ -16,20 +17,27 @@ pub const MAX_SLICE_PORTS: usize = 100;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
     pub service: Key,
-    pub ports: Box<[SlicePort]>,
-    entries: Box<[Entry]>,
+    pub ports: ArcIntern<Box<[SlicePort]>>,
+    entries: Entries,
     /// By entry. Most slices have none.
     hints: Box<[Hint]>,
     /// What the entries' pod names begin with, and then the rest of each, a line apiece.
     names: Box<str>,
 }
 
+/// An IPv4 entry is a third smaller.
+#[derive(Clone, Debug, PartialEq)]
+enum Entries {
+    Ipv4(Box<[Entry<Ipv4Addr>]>),
+    Any(Box<[Entry]>),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C, packed)]
-pub struct Entry {
+pub struct Entry<Address: Copy = IpAddr> {
     pub workload: WorkloadId,
     pub node: NodeId,
-    pub address: IpAddr,
+    pub address: Address,
     pub state: ProducerState,
     pub is_serving: bool,
 }
@@ -94,22 +102,30 @@ impl Slice {
         let rests = names.iter().map(|name| &name[shared.len()..]);
         Some(Self {
             service,
-            ports: slice.ports.iter().flatten().filter_map(SlicePort::trim).collect(),
-            entries: entries.into(),
+            ports: ArcIntern::new(
+                slice.ports.iter().flatten().filter_map(SlicePort::trim).collect(),
+            ),
+            entries: Entries::pack(entries),
             hints: hints.into(),
             names: [shared].into_iter().chain(rests).join("\n").into(),
         })
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        let entries = match &self.entries {
+            Entries::Ipv4(entries) => {
+                Either::Left(entries.iter().map(|entry| entry.at(entry.address.into())))
+            }
+            Entries::Any(entries) => Either::Right(entries.iter().copied()),
+        };
         #[cfg(test)]
-        self.entries.iter().for_each(|_| crate::testing::count_operation());
-        &self.entries
+        let entries = entries.inspect(|_| crate::testing::count_operation());
+        entries
     }
 
-    pub fn hinted_entries(&self) -> impl Iterator<Item = (&Entry, &[Hint])> {
+    pub fn hinted_entries(&self) -> impl Iterator<Item = (Entry, &[Hint])> {
         let mut rest = &self.hints[..];
-        self.entries().iter().enumerate().map(move |(place, entry)| {
+        self.entries().enumerate().map(move |(place, entry)| {
             let own;
             (own, rest) = rest.split_at(rest.iter().take_while(|hint| hint.entry == place).count());
             (entry, own)
@@ -117,10 +133,28 @@ impl Slice {
     }
 
     /// Each entry with its pod's name, which is empty if it names none.
-    pub fn named_entries(&self) -> impl Iterator<Item = (&Entry, String)> {
+    pub fn named_entries(&self) -> impl Iterator<Item = (Entry, String)> {
         let mut lines = self.names.split('\n');
         let shared = lines.next().unwrap_or_default();
-        self.entries.iter().zip(lines.map(move |rest| format!("{shared}{rest}")))
+        self.entries().zip(lines.map(move |rest| format!("{shared}{rest}")))
+    }
+}
+
+impl Entries {
+    fn pack(entries: Vec<Entry>) -> Self {
+        let narrow = |entry: &Entry| match entry.address {
+            IpAddr::V4(address) => Some(entry.at(address)),
+            IpAddr::V6(_) => None,
+        };
+        let narrowed: Option<_> = entries.iter().map(narrow).collect();
+        narrowed.map_or_else(|| Self::Any(entries.into()), Self::Ipv4)
+    }
+}
+
+impl<Address: Copy> Entry<Address> {
+    fn at<Other: Copy>(self, address: Other) -> Entry<Other> {
+        let Self { workload, node, state, is_serving, .. } = self;
+        Entry { workload, node, address, state, is_serving }
     }
 }
 
