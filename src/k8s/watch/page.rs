@@ -60,8 +60,11 @@ impl<R: AsyncRead + Unpin> Text<R> {
     async fn value(&mut self) -> Result<&str, Failure> {
         self.peek().await?;
         let length = loop {
-            let mut values =
-                Deserializer::from_slice(&self.buffer[self.start..]).into_iter::<IgnoredAny>();
+            // Half a number would be taken for a bad one, rather than for the end of the input.
+            let unread = &self.buffer[self.start..];
+            let partial = unread.iter().rev().take_while(|byte| b"+-.eE".contains(byte)).count();
+            let mut values = Deserializer::from_slice(&unread[..unread.len() - partial])
+                .into_iter::<IgnoredAny>();
             match values.next() {
                 Some(Ok(_)) => break values.byte_offset(),
                 Some(Err(error)) if !error.is_eof() => return Err(Failure::transport(error)),
