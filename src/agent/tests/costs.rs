@@ -183,6 +183,10 @@ impl Rig {
 
 /// Runs `check` on the costs of each event, before and after one dimension grows again.
 fn search(budget: Budget, check: impl Fn(Dimension, &Object, bool, [[usize; 2]; 2]) -> bool) {
+    // What routes have in common is interned for the whole process, so a search over the same shapes on
+    // another thread would decide which of those lookups find something.
+    static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let dimensions = <Dimension as strum::IntoEnumIterator>::iter().collect_vec();
     for_seeds(30, |seed| {
         let dimension = dimensions[seed as usize % dimensions.len()];
