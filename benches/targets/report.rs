@@ -21,7 +21,6 @@ pub struct Report {
     pub is_quick: bool,
     /// The curves of the chart.
     pub curves: Vec<(&'static str, Samples)>,
-
     rows: Vec<Row>,
     started: Instant,
 }

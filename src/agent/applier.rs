@@ -19,7 +19,6 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use super::Agent;
-
 use crate::engine::{Failed, Subject};
 use crate::model::clock::backoff;
 

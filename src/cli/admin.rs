@@ -75,7 +75,7 @@ impl Admin {
 }
 
 async fn list(pods: &Api<Pod>, wanted: &ListParams) -> Result<Vec<Pod>, Failure> {
-    Ok(timeout(PATIENCE, pods.list(wanted)).await.map_err(|_| Failure::Silent(PATIENCE))??.items)
+    Ok(Failure::within(PATIENCE, pods.list(wanted)).await??.items)
 }
 
 async fn node_of(client: &Client, key: &Key) -> anyhow::Result<String> {

@@ -1,7 +1,6 @@
 //! `serviceroute cleanup`
 
 use std::path::PathBuf;
-
 use std::time::Duration;
 
 use anyhow::Context;

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 
 use super::Exit;
 use super::output::{BAD, DOUBTFUL, GOOD, HEADING, PLAIN, Table, cut_short, print_tables, spread};
-
 use crate::model::Key;
 use crate::sources::pods::plan::PodRoute;
 use crate::sources::pods::store::{Pod, ProducerState, Store};

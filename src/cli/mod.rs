@@ -26,10 +26,9 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use output::{BAD, print};
 use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
-
-use output::{BAD, print};
 
 /// Private routes from isolated workloads to shared services
 #[derive(Parser)]

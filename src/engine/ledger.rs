@@ -16,7 +16,6 @@ pub struct Ledger {
     pub dataplane: Box<dyn Dataplane>,
     routes: HashMap<WorkloadId, Box<[Entry]>>,
     sets: HashMap<SetId, HeldSet>,
-
     newly_failed_sets: Vec<SetId>,
     /// How many routes and sets send new flows through the tunnel to each node.
     peers: HashMap<NodeId, usize>,

@@ -14,7 +14,6 @@ use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 use prometheus_client::registry::Registry;
-
 use tracing::{debug, warn};
 
 pub use stored::StoredStatus;

@@ -10,7 +10,6 @@ use json_patch::{
 use kube::Client;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use super::StoredStatus;
 use crate::api::Kind;
@@ -74,9 +73,7 @@ impl Write {
             .header(header::CONTENT_TYPE, self.content_type);
         let request =
             request.body(self.body.to_string().into_bytes()).map_err(Failure::transport)?;
-        let answer = timeout(DEADLINE, client.request_text(request))
-            .await
-            .map_err(|_| Failure::Silent(DEADLINE))??;
+        let answer = Failure::within(DEADLINE, client.request_text(request)).await??;
         Ok(Head::of(&answer)
             .ok()
             .and_then(|head| head.resource_version().parse().ok())

@@ -25,6 +25,11 @@ impl Failure {
         Self::Transport(error.into().root_cause().to_string())
     }
 
+    /// Gives up on a server that stays silent for this long.
+    pub async fn within<T>(patience: Duration, answer: impl Future<Output = T>) -> Result<T, Self> {
+        tokio::time::timeout(patience, answer).await.map_err(|_| Self::Silent(patience))
+    }
+
     /// An error inside a watch. Being told to slow down is the only one that leaves it resumable.
     pub(super) fn from_watch_error(json: &str) -> Self {
         match serde_json::from_str::<Status>(json) {

@@ -7,8 +7,6 @@ use kube::core::Request;
 use kube::{Client, Resource};
 use serde::Deserialize;
 
-use tokio::time::timeout;
-
 use super::Failure;
 use super::page::{self, PATIENCE};
 use crate::api::Kind;
@@ -141,9 +139,8 @@ impl Collection {
             ..ListParams::default().limit(self.sample.unwrap_or(page_size))
         };
         loop {
-            let body =
-                timeout(PATIENCE, client.request_stream(self.requests().list(&params)?)).await;
-            let body = match body.map_err(|_| Failure::Silent(PATIENCE))?.map_err(Failure::from) {
+            let answer = client.request_stream(self.requests().list(&params)?);
+            let body = match Failure::within(PATIENCE, answer).await?.map_err(Failure::from) {
                 Err(Failure::NotServed) if self.is_optional => return Ok(String::new()),
                 result => Box::pin(result?),
             };
@@ -158,6 +155,5 @@ impl Collection {
 }
 
 async fn fetch(client: &Client, request: http::Request<Vec<u8>>) -> Result<String, Failure> {
-    let text = timeout(PATIENCE, client.request_text(request)).await;
-    Ok(text.map_err(|_| Failure::Silent(PATIENCE))??)
+    Ok(Failure::within(PATIENCE, client.request_text(request)).await??)
 }

@@ -18,7 +18,7 @@ use kube::Client;
 use kube::api::WatchParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 pub use failure::Failure;
@@ -163,18 +163,14 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
             ..WatchParams::default()
         };
         let request = self.collection.requests().watch(&params.timeout(seconds), version)?;
-        let body = timeout(WATCH_START, self.client.request_stream(request)).await;
-        let body = body.map_err(|_| Failure::Silent(WATCH_START))??;
+        let body = Failure::within(WATCH_START, self.client.request_stream(request)).await??;
         self.open = Some(OpenWatch { lines: Box::pin(body.lines()), since: Instant::now() });
         Ok(Event::Contact)
     }
 
     async fn read(&mut self, mut open: OpenWatch) -> Result<Event<T>, Failure> {
         let patience = self.watch_timeout.mul_f64(1.5);
-        let line = match timeout(patience, open.lines.next())
-            .await
-            .map_err(|_| Failure::Silent(patience))?
-        {
+        let line = match Failure::within(patience, open.lines.next()).await? {
             Some(line) => line.map_err(Failure::transport)?,
             // Reconnecting at once to a server that hangs up at once would spin.
             None if open.since.elapsed() < FIRST_RETRY => {

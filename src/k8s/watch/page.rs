@@ -7,7 +7,6 @@ use futures::{AsyncRead, AsyncReadExt};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Deserializer;
-use tokio::time::timeout;
 
 use super::Failure;
 
@@ -90,8 +89,8 @@ impl<R: AsyncRead + Unpin> Text<R> {
     async fn refill(&mut self) -> Result<(), Failure> {
         self.buffer.drain(..std::mem::take(&mut self.start));
         let mut more = (&mut self.body).take(self.buffer.len().max(SMALLEST_READ) as u64);
-        let read = timeout(PATIENCE, more.read_to_end(&mut self.buffer)).await;
-        match read.map_err(|_| Failure::Silent(PATIENCE))?.map_err(Failure::transport)? {
+        let read = Failure::within(PATIENCE, more.read_to_end(&mut self.buffer)).await?;
+        match read.map_err(Failure::transport)? {
             0 => Err(Failure::Transport("a list ends early".into())),
             _ => Ok(()),
         }

@@ -10,7 +10,6 @@ use tokio::time::{Instant, timeout};
 
 use super::fetch::{Age, Fetcher};
 use super::pods::PodSearch;
-
 use crate::k8s::watch::{Change, Failure, Versions};
 use crate::lookup::catalog::{Pods, Resource};
 use crate::lookup::{Answer, Kind, Query, Settings, Shared};

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Backends, Claim, Refusal, RouteReason};
-
 use crate::model::{Installation, Key, NodeId, Protocol, Target};
 use crate::sources::pods::store::{Consumer, Pod, ProducerState, ServiceRoute, Store};
 

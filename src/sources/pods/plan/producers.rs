@@ -43,7 +43,6 @@ impl Backends {
         let budget = if route.is_per_namespace() { OWN_BUDGET } else { SHARED_BUDGET };
         Self {
             service: service.clone(),
-
             number: port.number,
             protocol: port.protocol,
             is_ipv4: dialled.is_ipv4(),

@@ -120,7 +120,6 @@ impl Pod {
             runtime_uid: mirrored.unwrap_or_else(|| uid.clone()),
             uid,
             is_terminating: metadata.is_deleting(),
-
             labels: metadata.labels.into(),
             node: spec.node_name.unwrap_or_default(),
             addresses: status.addresses().collect(),
