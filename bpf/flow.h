@@ -16,6 +16,12 @@ static __always_inline __u64 *producers_node(struct flow *flow) {
     return (__u64 *)&flow->return_to.words[2];
 }
 
+/* Tells the socket of a UDP flow from a later one with its port. It is 0 until that is known, and
+ * never changes for a workload with a network stack of its own. */
+static __always_inline __u32 *consumers_socket(struct flow *flow) {
+    return &flow->acknowledged[TO_PRODUCER];
+}
+
 static __always_inline bool is_closed(const struct flow *flow) {
     return (flow->ended[0] & flow->ended[1] & TCP_FIN) |
            ((flow->ended[0] | flow->ended[1]) & TCP_RST);

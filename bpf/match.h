@@ -78,8 +78,11 @@ __noinline int match_request(struct __sk_buff *skb) {
     if (flow && is_under_way(header) && !is_valid)
         return cut_off(flow, header, OUTCOME_WITHDRAWN);
 
+    __u32 socket = is_tcp ? 0 : bpf_get_socket_cookie(skb),
+          known = *consumers_socket(&packet->flow);
+    bool is_another = socket && known && socket != known;
     enum outcome outcome;
-    if (is_valid && (is_tcp ? !is_syn(header) : is_still_usable(skb, packet))) {
+    if (is_valid && (is_tcp ? !is_syn(header) : !is_another && is_still_usable(skb, packet))) {
         outcome = check_sender(packet);
     } else {
         outcome = start_flow(skb, packet, !is_valid || (is_tcp && is_closed(&packet->flow)));
@@ -102,6 +105,8 @@ __noinline int match_request(struct __sk_buff *skb) {
         move_flow(flow, packet->route.consumer);
     } else {
         read_return_macs(skb, &packet->flow.return_to);
+        if (socket)
+            *consumers_socket(flow) = socket;
         if (packet->flow.served.hop & TUNNEL_PRODUCER_HOP)
             *producers_node(&packet->flow) = packet->member.node;
     }

@@ -218,7 +218,7 @@ static __always_inline bool is_still_usable(struct __sk_buff *skb, const struct 
     const struct member *member = &packet->member;
     if (!(packet->route.flags & ROUTE_TO_MEMBER))
         return packet->route.producer == packet->flow.producer;
-    /* After one answered query, this is most likely another socket that was given the same port. */
+    /* Where sockets cannot be told apart, this is most likely a new one with an old port. */
     bool seems_new = packet->flow.packets[TO_PRODUCER] == 1 && is_spent(&packet->flow);
     return member->is_serving && (!seems_new || is_wanted(packet)) &&
            member->port == served->service_port &&

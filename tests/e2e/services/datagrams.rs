@@ -15,7 +15,8 @@ scenarios! {
     [Root] =>
         a_socket_follows_a_new_target_port_and_a_new_address,
         a_socket_stays_with_its_producer_while_that_serves,
-                a_quiet_socket_keeps_its_producer_among_many_queries,
+                        a_new_socket_with_an_old_port_goes_where_new_ones_do,
+        a_quiet_socket_keeps_its_producer_among_many_queries,
         a_socket_reaches_a_real_address_again_once_its_route_is_deleted;
     [Root, WholeMachine] => first_datagrams_from_two_processors_all_reach_one_producer;
 }
@@ -75,6 +76,23 @@ fn a_socket_stays_with_its_producer_while_that_serves(lab: &Lab) {
         &service("dns/resolver"),
         &[(&far.object, "unready"), (&near.object, "ready")],
     ));
+    site.settle();
+    assert_reach("near");
+}
+
+fn a_new_socket_with_an_old_port_goes_where_new_ones_do(lab: &Lab) {
+    let site = pod_site(lab);
+    let (_far, web) = (site.producer(1, "far"), site.consumer(0, "web"));
+    site.settle();
+    let assert_reach = |name| {
+        for family in Family::BOTH {
+            let socket = web.udp(4000, family.frontend());
+            (0..3).for_each(|_| assert_eq!(ask(&socket).producer, name));
+            web.netns.enter(|| lab::close(socket));
+        }
+    };
+    assert_reach("far");
+    let _near = site.producer(0, "near");
     site.settle();
     assert_reach("near");
 }
