@@ -20,29 +20,41 @@ __noinline int fit(struct __sk_buff *skb, __u64 hop, __u32 mtu) {
     bool may_split = header->may_fragment || (is_tunnelled(hop) && header->protocol == IPPROTO_UDP);
     if (may_split && !is_remote(packet->from) && can_split(skb, header))
         return split(skb, mtu);
+    /* No IPv6 sender goes below this, and WireGuard's own packets may be fragmented. */
+    if (is_tunnelled(hop) && packet->remote.way.device && mtu < IPV6_MIN_MTU)
+        return CONTINUE;
     /* What has left its tunnel cannot come in again, and has nothing to lose by being sent whole.
      */
     return may_split && !(hop & FABRIC_HOP) ? CONTINUE : refuse_too_big(skb, packet, mtu);
 }
 
+/* Loads packet->next for a hop and returns its ifindex, or for the tunnel loads packet->remote. It
+ * returns 0 if there is none. */
+__noinline int load_next(__u64 hop) {
+    CURRENT_PACKET(0);
+    struct settings *state = only_entry(&settings);
+    if (is_tunnelled(hop)) {
+        if (hop & TUNNEL_CONSUMER_HOP)
+            packet->peer = packet->flow.return_to;
+        return load_remote();
+    }
+    __u32 ifindex = state ? ifindex_of(is_remote(hop) ? state->uplink : hop) : 0;
+    return COPY_ENTRY(&packet->next, &interfaces, &ifindex) ? ifindex : 0;
+}
+
 __noinline int deliver(struct __sk_buff *skb) {
     CURRENT_PACKET(OUTCOME_FAILED);
     const struct header *header = &packet->header;
-    struct settings *state = only_entry(&settings);
-    if (!state)
-        return OUTCOME_FAILED;
+    const struct interface *interface = &packet->next;
     bool is_request = packet->direction == TO_PRODUCER;
     __u64 hop = is_request ? packet->flow.served.hop : packet->flow.dialled.hop;
-    __u32 ifindex = ifindex_of(is_tunnelled(hop) ? state->tunnel
-                               : is_remote(hop)  ? state->uplink
-                                                 : hop);
-    struct interface *interface = bpf_map_lookup_elem(&interfaces, &ifindex);
-    if (!interface)
-        return ifindex || is_remote(hop) ? OUTCOME_NO_INTERFACE : OUTCOME_WITHDRAWN;
+    __u32 ifindex = load_next(hop);
+    if (!ifindex)
+        return is_remote(hop) || ifindex_of(hop) ? OUTCOME_NO_INTERFACE : OUTCOME_WITHDRAWN;
 
     if (!is_remote(packet->from) && trim_fragment(skb, header))
         return OUTCOME_FAILED;
-    __u32 mtu = is_tunnelled(hop) ? state->tunnel_mtu
+    __u32 mtu = is_tunnelled(hop) ? packet->remote.way.mtu
                                   : interface->mtu - (is_remote(hop) ? OUTER_LENGTH : 0);
     bool takes_any_size = !is_remote(hop) && (is_request ? is_direct(packet) : interface->has_peer);
     if (wire_length(skb, header) > mtu && !takes_any_size) {
@@ -51,14 +63,14 @@ __noinline int deliver(struct __sk_buff *skb) {
             return outcome;
     }
     if (header->tcp_flags & TCP_SYN && is_tunnelled(hop | packet->from) &&
-        clamp_segments(skb, header, state->tunnel_mtu))
+        clamp_segments(skb, header, packet->remote.way.mtu))
         return OUTCOME_FAILED;
     if (translate(skb))
         return OUTCOME_FAILED;
 
     bool is_sent;
     if (is_tunnelled(hop))
-        is_sent = send_through_tunnel(skb, packet, hop);
+        is_sent = send_through_tunnel(skb, &packet->flow, hop);
     else if (is_remote(hop))
         is_sent = !wrap(skb, packet, hop, BPF_F_ADJ_ROOM_ENCAP_L3_IPV6) &&
                   bpf_redirect_neigh(ifindex, NULL, 0, 0) == TCX_REDIRECT;

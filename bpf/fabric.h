@@ -2,16 +2,8 @@
  * grant in the 48 bits of the destination that a SID leaves zero. Consecutive releases share it. */
 #pragma once
 
+#include "outer.h"
 #include "packet.h"
-#include "rewrite.h"
-
-#define OUTER_LENGTH ((int)sizeof(struct ipv6hdr))
-#define OUTER_HOP_LIMIT 64
-
-/* Newer than some distributions' headers. The last is also newer than the minimum kernel. */
-#define DECAP_L3_IPV4 (1ull << 7)
-#define DECAP_L3_IPV6 (1ull << 8)
-#define DECAP_IPXIP6 (1ull << 12)
 
 static __always_inline __u64 grant_in(const struct address *sid) {
     return (__u64)(bpf_ntohl(sid->words[2]) & 0xffff) << 32 | bpf_ntohl(sid->words[3]);
@@ -30,33 +22,17 @@ static __always_inline bool is_wrapped(const struct header *header) {
            grant_in(destination);
 }
 
-/* `flags` tell the kernel that it has a tunnel to segment and checksum. */
 static __noinline long wrap(struct __sk_buff *skb, const struct packet *packet, __u64 hop,
                             __u64 flags) {
-    __u32 length = skb->len - ETH_HLEN;
-    if (length > 0xffff)
-        return -1;
-    struct {
-        __be32 version_and_label;
-        __be16 length;
-        __u8 next, hop_limit;
-        struct address source, destination;
-    } outer = {
+    struct outer outer = {
         /* The label lets the fabric spread flows over its links without reordering any. */
-        .version_and_label =
-            bpf_htonl(6u << 28 | ((hop ^ packet->flow.served.client_port) & 0xfffff)),
-        .length = bpf_htons(length),
-        .next = packet->header.is_ipv4 ? IPPROTO_IPIP : IPPROTO_IPV6,
-        .hop_limit = OUTER_HOP_LIMIT,
+        .version_and_label = bpf_htonl((hop ^ packet->flow.served.client_port) & 0xfffff),
         .source = packet->own_sid,
         .destination = packet->peer,
     };
     outer.destination.words[2] |= bpf_htonl(hop >> 32 & 0xffff);
     outer.destination.words[3] = bpf_htonl((__u32)hop);
-    flags |= BPF_F_ADJ_ROOM_FIXED_GSO;
-    return bpf_skb_adjust_room(skb, OUTER_LENGTH, BPF_ADJ_ROOM_MAC, flags) ?:
-           bpf_skb_store_bytes(skb, ETH_HLEN, &outer, sizeof outer, BPF_F_RECOMPUTE_CSUM) ?:
-           set_ethertype(skb, false);
+    return push_outer(skb, &outer, packet->header.is_ipv4, flags);
 }
 
 /* Notes who sent the packet, for check_sender to judge. */
@@ -79,18 +55,12 @@ static __always_inline enum outcome check_sender(const struct packet *packet) {
                        same_address(&packet->outer[DESTINATION], &packet->own_sid));
     return is_genuine ? CONTINUE : OUTCOME_BAD_GRANT;
 }
+
 static __always_inline long unwrap(struct __sk_buff *skb, struct packet *packet) {
     const struct header *header = &packet->header;
-    bool is_ipv4 = header->protocol == IPPROTO_IPIP;
     if (header->transport_offset != ETH_HLEN + OUTER_LENGTH)
         return -1;
     note_sender(packet, &header->address[DESTINATION], &header->address[SOURCE],
                 &header->address[DESTINATION]);
-
-    __u64 flags = BPF_F_ADJ_ROOM_FIXED_GSO | (is_ipv4 ? DECAP_L3_IPV4 : DECAP_L3_IPV6);
-    /* Where the kernel has it, the extra flag lets a tap take a large batch unsegmented. */
-    if (bpf_skb_adjust_room(skb, -OUTER_LENGTH, BPF_ADJ_ROOM_MAC, flags | DECAP_IPXIP6) &&
-        bpf_skb_adjust_room(skb, -OUTER_LENGTH, BPF_ADJ_ROOM_MAC, flags))
-        return -1;
-    return set_ethertype(skb, is_ipv4);
+    return pull_outer(skb, header->protocol == IPPROTO_IPIP);
 }

@@ -1,14 +1,13 @@
 /* A flow's life: what lets a reply find its consumer, and keeps a connection with its producer. */
 #pragma once
 
+#include "account.h"
 #include "packet.h"
 
 /* A UDP flow with more answers than this is a stream rather than a query. */
 #define MAX_ANSWERS 8
 /* How far ahead of what its receiver has acknowledged a reset is believed. */
 #define RESET_WINDOW (1u << 20)
-/* The count of an account that is being deleted. */
-#define ACCOUNT_CLOSED (1ull << 62)
 
 /* A connection outlives its producer's place in the set, so a flow into the tunnel remembers the
  * node. */
@@ -22,9 +21,12 @@ static __always_inline __u32 *consumers_socket(struct flow *flow) {
     return &flow->acknowledged[TO_PRODUCER];
 }
 
+static __always_inline bool was_reset(const struct flow *flow) {
+    return (flow->ended[0] | flow->ended[1]) & TCP_RST;
+}
+
 static __always_inline bool is_closed(const struct flow *flow) {
-    return (flow->ended[0] & flow->ended[1] & TCP_FIN) |
-           ((flow->ended[0] | flow->ended[1]) & TCP_RST);
+    return (flow->ended[0] & flow->ended[1] & TCP_FIN) | was_reset(flow);
 }
 
 static __always_inline bool is_open_connection(const struct flow *flow) {
@@ -60,42 +62,12 @@ static __always_inline void note_packet(struct flow *flow, const struct header *
         flow->ended[!direction] &= ~TCP_RST;
 }
 
-static __always_inline __u32 flows_of(__u32 account) {
-    __u64 *count = bpf_map_lookup_elem(&accounts, &account);
-    return count && *count < ACCOUNT_CLOSED ? *count : 0;
-}
-
-static __noinline void count_flow(struct ring *totals, __u32 account) {
-    __sync_fetch_and_add(&totals->flows, 1);
-    for (int attempt = 0; attempt < 4; attempt++) {
-        __u64 one = 1, *count = bpf_map_lookup_elem(&accounts, &account);
-        if (count && __sync_fetch_and_add(count, 1) < ACCOUNT_CLOSED)
-            return;
-        if (!count && !bpf_map_update_elem(&accounts, &account, &one, BPF_NOEXIST)) {
-            __sync_fetch_and_add(&totals->accounts, 1);
-            return;
-        }
-    }
-}
-
-static __always_inline void discount_flow(__u32 account) {
-    struct ring *totals = only_entry(&ring);
-    __u64 *count = bpf_map_lookup_elem(&accounts, &account);
-    if (!totals)
-        return;
-    __sync_fetch_and_add(&totals->flows, -1);
-    if (count && __sync_fetch_and_add(count, -1) == 1 &&
-        !__sync_val_compare_and_swap(count, 0, ACCOUNT_CLOSED) &&
-        !bpf_map_delete_elem(&accounts, &account))
-        __sync_fetch_and_add(&totals->accounts, -1);
-}
-
 /* Another node may forget a consumer's flow, and give its tuple to one with the same address. */
 static __always_inline void move_flow(struct flow *flow, __u32 account) {
     __u32 former = flow->account;
-    struct ring *totals = former == account ? NULL : only_entry(&ring);
-    if (totals && __sync_val_compare_and_swap(&flow->account, former, account) == former) {
-        count_flow(totals, account);
+    if (former != account &&
+        __sync_val_compare_and_swap(&flow->account, former, account) == former) {
+        count_flow(account);
         discount_flow(former);
     }
 }

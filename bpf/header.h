@@ -75,12 +75,16 @@ static __always_inline bool is_neighbour_discovery(const struct header *header) 
            header->icmp_type <= 137;
 }
 
+static __always_inline struct address ipv4_mapped(__be32 address) {
+    return (struct address){{0, 0, bpf_htonl(0xffff), address}};
+}
+
 static __always_inline bool read_ipv4(struct __sk_buff *skb, struct header *header) {
     struct iphdr ip;
     if (bpf_skb_load_bytes(skb, header->offset, &ip, sizeof ip) || ip.version != 4 || ip.ihl < 5)
         return false;
-    header->address[SOURCE] = (struct address){{0, 0, bpf_htonl(0xffff), ip.saddr}};
-    header->address[DESTINATION] = (struct address){{0, 0, bpf_htonl(0xffff), ip.daddr}};
+    header->address[SOURCE] = ipv4_mapped(ip.saddr);
+    header->address[DESTINATION] = ipv4_mapped(ip.daddr);
     header->protocol = ip.protocol;
     header->transport_offset = header->offset + ip.ihl * 4;
     header->length = bpf_ntohs(ip.tot_len);

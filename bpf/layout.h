@@ -8,6 +8,8 @@
 /* In all sets together. */
 #define MAX_MEMBERS 131072u
 #define MAX_NODES 16384u
+/* With flows on one node. Those of any more are weighed by their consumers alone. */
+#define MAX_TENANTS 16384u
 #define MAX_FRAGMENTS 8192u
 #define SLOTS_PER_BLOCK 8u
 #define RANKS 4u
@@ -26,6 +28,9 @@
 #define GUARD_SERVED 1u
 /* Not a guard but its exception: an address that the hop may send requests from. */
 #define GUARD_SOURCE 2u
+/* Nor is this: where another node may open flows to the producer whose ID is the hop. The protocol */
+/* and the port, in network order, take the next 8 and 16 bits. */
+#define GUARD_ENTRANCE 3u
 /* A guard's value. */
 #define GUARD_ARMED 1u
 /* The routes at its address are still going in, so it drops without telling the consumer. */
@@ -38,12 +43,20 @@
 #define ROUTE_FALLS_THROUGH 8u
 /* The bits from this one up are the seconds for which a consumer keeps its producer. */
 #define ROUTE_AFFINITY_SHIFT 8u
+/* The low bits of an account tell a tenant's consumers apart. The rest stand for the tenant. */
+#define ACCOUNT_CONSUMER_BITS 12u
+/* The bit of a packet's mark that lets it through the fence. Neither kube-proxy nor the common CNIs test it. */
+#define VOUCHED_MARK 4096u
 /* The low bits of a VXLAN network identifier. The rest are a key's tag. */
 #define TUNNEL_KIND_BITS 2u
 #define TUNNEL_REQUEST 0u
 #define TUNNEL_REPLY 1u
 #define TUNNEL_PING 2u
+/* With a cause in place of the account, it is a request that comes back undelivered. */
 #define TUNNEL_PONG 3u
+/* The IDs of the WireGuard devices start here, below those that are drawn at random. */
+#define FIRST_WIREGUARD_ID 1u
+#define WIREGUARD_DEVICES 2u
 
 enum outcome {
     /* Not ours: handed on untouched. */
@@ -79,6 +92,10 @@ enum outcome {
     OUTCOME_SPLIT,
     /* One node asking whether another is alive, or the answer. */
     OUTCOME_PEER_CHECK,
+    /* For the tunnel, but from a pod, from no known node, or in the clear from a node that has a key. */
+    OUTCOME_BAD_SENDER,
+    /* Another node could not deliver it, so it is offered to the other producers. */
+    OUTCOME_RETURNED,
     OUTCOME_COUNT,
 };
 
@@ -103,7 +120,7 @@ struct settings {
     __u32 uplink;
     /* The ID of the VXLAN device. */
     __u32 tunnel;
-    /* The largest packet that fits inside the tunnel. */
+    /* Only the last release's programs read this, and `padding`. */
     __u32 tunnel_mtu;
     __u32 max_flows;
     __u32 max_consumer_flows;
@@ -123,7 +140,9 @@ struct interface {
     /* For a port of a bridge, the ID that stands for that bridge in `devices`. Otherwise 0. */
     __u32 bridge;
     /* A workload's, as opposed to the fabric's or the tunnel. */
-    __u16 is_workloads;
+    __u8 is_workloads;
+    /* All of its workload's guards are in, so whatever they let pass may cross the fence. */
+    __u8 is_vouched;
     /* A veth into another namespace, which takes packets directly and of any size. */
     __u16 has_peer;
     /* The workload that was last bound to it. */
@@ -155,6 +174,39 @@ struct node {
 };
 _Static_assert(sizeof(struct node) == 32, "differs from Rust");
 
+/* How packets get to another node. */
+struct way {
+    /* The first bytes of this node's public key and of the other's. */
+    __u64 own_key;
+    __u64 key;
+    /* The ID of a WireGuard device, or 0 for VXLAN. */
+    __u32 device;
+    /* The largest packet that fits inside. */
+    __u32 mtu;
+};
+_Static_assert(sizeof(struct way) == 24, "differs from Rust");
+
+/* A node, by the address at which the tunnel reaches it. */
+struct peer {
+    struct address address;
+    /* This node's, if it is known. */
+    struct address own_address;
+    struct way way;
+    /* It is used until `switch_at`, which gives the other node time to learn of `way`. */
+    struct way former_way;
+    __u64 switch_at;
+    /* Its VXLAN packets are taken until then. */
+    __u64 clear_until;
+};
+_Static_assert(sizeof(struct peer) == 96, "differs from Rust");
+
+/* A producer on another node that has returned a request. */
+struct shun {
+    __u64 until;
+    __u64 cause;
+};
+_Static_assert(sizeof(struct shun) == 16, "differs from Rust");
+
 /* Ports are in network order throughout. */
 struct route_key {
     /* The hop that requests come from. */
@@ -179,7 +231,7 @@ struct route {
     __u64 producer;
     /* The hop that stands for `producer`, if that is across the fabric. */
     __u64 grant;
-    /* Routes with the same bucket share one limit on new flows. */
+    /* Routes with the same bucket share one limit on new flows. Its high half is their account. */
     __u64 bucket;
     /* How many new flows a second that is, or 0 for any number. */
     __u32 rate;
@@ -308,8 +360,7 @@ struct ring {
     /* The sweeper's own hand. */
     __u32 swept;
     __u32 flows;
-    /* How many accounts have flows. */
-    __u32 accounts;
+    __u32 padding;
     __u32 lost_events;
 };
 _Static_assert(sizeof(struct ring) == 24, "differs from Rust");

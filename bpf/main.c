@@ -1,4 +1,4 @@
-/* The programs: four that are attached to interfaces, and two that the agent runs. */
+/* The programs: five that are attached to interfaces, and three that the agent runs. */
 #include "report.h"
 #include "sweep.h"
 
@@ -13,18 +13,21 @@ static __always_inline bool is_dormant(void) {
     return !state || state->is_dormant;
 }
 
-static __always_inline struct interface *interface_of(const struct __sk_buff *skb) {
+static __always_inline bool load_interface(const struct __sk_buff *skb, struct packet *packet) {
     __u32 ifindex = skb->ifindex;
-    return bpf_map_lookup_elem(&interfaces, &ifindex);
+    return COPY_ENTRY(&packet->interface, &interfaces, &ifindex);
 }
 
 SEC("classifier")
 int from_workload(struct __sk_buff *skb) {
-    struct interface *interface = interface_of(skb);
     struct packet *packet = start_packet();
-    if (!interface || !packet || is_dormant())
+    if (!packet || !load_interface(skb, packet) || is_dormant())
         return TCX_NEXT;
-    packet->from = interface->id;
+    packet->from = packet->interface.id;
+    if (skb->mark == RETURNED_MARK) {
+        packet->is_returned = true;
+        skb->mark = 0;
+    }
     if (hides_behind_tags(skb)) {
         packet->header = (struct header){};
         return finish(OUTCOME_BAD_GRANT);
@@ -32,7 +35,12 @@ int from_workload(struct __sk_buff *skb) {
     if (!read_packet(skb, &packet->header))
         return TCX_NEXT;
     /* The node might forward it onto the fabric, where it would be believed. */
-    return finish(is_wrapped(&packet->header) ? OUTCOME_BAD_GRANT : handle(skb, packet));
+    enum outcome outcome = is_wrapped(&packet->header) ? OUTCOME_BAD_GRANT : handle(skb, packet);
+    if (outcome == OUTCOME_PASSED && poses_as_vxlan(skb, packet))
+        outcome = OUTCOME_BAD_SENDER;
+    if (outcome == OUTCOME_PASSED && packet->interface.is_vouched)
+        skb->mark |= VOUCHED_MARK;
+    return finish(outcome);
 }
 
 /* It never changes or stops a packet. */
@@ -45,9 +53,8 @@ int toward_workload(struct __sk_buff *skb) {
     if (skb->mark == OUR_MARK || !read_packet(skb, &packet->header) || !has_ports(header) ||
         !is_own_port(header->port[SOURCE]) || (header->protocol == IPPROTO_TCP && !is_syn(header)))
         return TCX_NEXT;
-    struct interface *interface = interface_of(skb);
-    if (interface) {
-        struct tuple served = tuple_of(header, interface->id, DESTINATION);
+    if (load_interface(skb, packet)) {
+        struct tuple served = tuple_of(header, packet->interface.id, DESTINATION);
         yield_port(&served);
     }
     return TCX_NEXT;
@@ -67,17 +74,37 @@ int from_fabric(struct __sk_buff *skb) {
                                                                    : OUTCOME_BAD_GRANT);
 }
 
-SEC("classifier")
-int from_tunnel(struct __sk_buff *skb) {
-    struct settings *state = only_entry(&settings);
+static __always_inline int receive(struct __sk_buff *skb, bool is_clear) {
     struct packet *packet = start_packet();
-    if (!packet || !state)
+    if (!packet)
         return TCX_DROP;
     packet->header = (struct header){};
-    enum outcome outcome = admit(skb, packet, state);
-    if (outcome == CONTINUE)
-        outcome = read_packet(skb, &packet->header) ? handle(skb, packet) : OUTCOME_NO_FLOW;
-    return finish(outcome);
+    if (!(is_clear ? leave_vxlan(skb, packet) : leave_wireguard(skb, packet)))
+        return finish(is_clear ? OUTCOME_BAD_TOKEN : OUTCOME_BAD_SENDER);
+    enum outcome outcome = admit(skb, is_clear);
+    if (outcome != CONTINUE)
+        return finish(outcome);
+    if (!read_packet(skb, &packet->header))
+        return finish(OUTCOME_NO_FLOW);
+    return finish(packet->is_returned ? take_back(skb) : handle(skb, packet));
+}
+
+SEC("classifier")
+int from_tunnel(struct __sk_buff *skb) {
+    return receive(skb, true);
+}
+
+SEC("classifier")
+int from_wireguard(struct __sk_buff *skb) {
+    return receive(skb, false);
+}
+
+SEC("classifier")
+int ping(struct __sk_buff *skb) {
+    struct packet *packet = start_packet();
+    if (packet)
+        send_ping(skb, packet);
+    return TCX_DROP;
 }
 
 SEC("classifier")

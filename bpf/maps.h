@@ -34,6 +34,9 @@ MAP(settings, ARRAY, __u32, struct settings, 1, 0);
 SPARSE_MAP(interfaces, __u32, struct interface, MAX_INTERFACES);
 SPARSE_MAP(workloads, __u64, struct workload, MAX_INTERFACES);
 SPARSE_MAP(nodes, __u64, struct node, MAX_NODES);
+SPARSE_MAP(peers, struct address, struct peer, MAX_NODES);
+/* From the first bytes of a node's public key to its address. */
+SPARSE_MAP(peer_keys, __u64, struct address, 2 * MAX_NODES);
 SPARSE_MAP(routes, struct route_key, struct route, 1);
 SPARSE_MAP(guards, struct guard, __u8, 1);
 SPARSE_MAP(counters, __u64, struct counters, 1);
@@ -51,6 +54,7 @@ SPARSE_MAP(flows, struct tuple, struct flow, 1);
 SPARSE_MAP(choices, struct tuple, struct tuple, 1);
 SPARSE_MAP(blocks, __u32, struct block, 1);
 SPARSE_MAP(accounts, __u32, __u64, MAX_INTERFACES);
+SPARSE_MAP(tenants, __u32, __u64, MAX_TENANTS);
 MAP(ring, ARRAY, __u32, struct ring, 1, 0);
 /* When each limit on a rate will have caught up. Forgetting one allows one more burst. */
 MAP(rate_limits, LRU_HASH, __u64, __u64, 4096, 0);
@@ -60,6 +64,7 @@ MAP(direct_ports, LRU_HASH, struct tuple, __u8, 8192, 0);
 SPARSE_MAP(affinities, __u64, struct affinity, 1);
 /* The ports at which a producer's socket has been seen from the host. */
 MAP(visible_ports, LRU_HASH, struct port_key, __u8, 4096, 0);
+MAP(shuns, LRU_HASH, __u64, struct shun, 1024, 0);
 /* A datagram's fragments arrive microseconds apart, too soon for a flood to evict its entry. */
 MAP(fragments, LRU_HASH, struct fragment_key, struct fragment, MAX_FRAGMENTS, 0);
 MAP(outcomes, PERCPU_ARRAY, __u32, __u64, OUTCOME_COUNT, 0);
@@ -74,3 +79,20 @@ static __always_inline void *only_entry(void *array) {
     __u32 zero = 0;
     return bpf_map_lookup_elem(array, &zero);
 }
+
+/* The kernel may hand a replaced entry's memory to another while it is being read. A copy therefore
+ * counts only if the key still leads to that memory afterwards. */
+#define COPY_ENTRY(copy, map, key)                                                                 \
+    ({                                                                                             \
+        typeof(copy) entry_ = bpf_map_lookup_elem(map, key), now_ = NULL;                          \
+        for (int attempt_ = 0; entry_ && attempt_ < 2; attempt_++) {                               \
+            *(copy) = *entry_;                                                                     \
+            barrier();                                                                             \
+            now_ = bpf_map_lookup_elem(map, key);                                                  \
+            if (now_ == entry_)                                                                    \
+                break;                                                                             \
+            entry_ = now_;                                                                         \
+            now_ = NULL;                                                                           \
+        }                                                                                          \
+        now_ != NULL;                                                                              \
+    })

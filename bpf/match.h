@@ -6,6 +6,7 @@
 #include "deliver.h"
 #include "fragment.h"
 #include "open.h"
+#include "return.h"
 
 /* Checks packet->flow against its route and its producer as they are now. */
 __noinline int check_flow(void) {
@@ -56,11 +57,24 @@ static __always_inline enum outcome cut_off(struct flow *flow, const struct head
     return outcome;
 }
 
+/* Whether another node's request may go on. A connection outlives its producer's place in the
+ * slices, until the consumer's node resets it. */
+static __always_inline bool may_enter(const struct packet *packet) {
+    const struct flow *flow = &packet->flow;
+    bool is_connected = packet->has_flow && is_under_way(&packet->header) &&
+                        flow->packets[TO_CONSUMER] && !was_reset(flow);
+    return is_connected || is_entrance(packet->label.subject, &flow->dialled);
+}
+
 __noinline int match_request(struct __sk_buff *skb) {
     CURRENT_PACKET(OUTCOME_FAILED);
     const struct header *header = &packet->header;
     const struct tuple dialled = tuple_of(header, packet->from, DESTINATION);
     struct flow *flow = load_dialled_flow(packet, &dialled);
+    if (packet->from & TUNNEL_CONSUMER_HOP && !may_enter(packet)) {
+        packet->has_flow = false;
+        return OUTCOME_NOT_ALLOWED;
+    }
     if (!load_route()) {
         if (flow && is_under_way(header))
             return cut_off(flow, header, OUTCOME_WITHDRAWN);
@@ -93,6 +107,12 @@ __noinline int match_request(struct __sk_buff *skb) {
      * tell that the producer has gone. */
     if (outcome == OUTCOME_NO_INTERFACE && is_tunnelled(packet->from) && is_under_way(header))
         return OUTCOME_WITHDRAWN;
+    if (outcome == CONTINUE && packet->is_returned)
+        outcome = check_second_offer(packet);
+    if (outcome == CONTINUE && is_returnable(packet) && is_direct(packet) && has_crashed(skb)) {
+        packet->has_flow = false;
+        return OUTCOME_NO_PRODUCER;
+    }
     if (outcome != CONTINUE || !flow)
         return outcome == CONTINUE ? OUTCOME_FLOWS_FULL : outcome;
 
@@ -102,7 +122,7 @@ __noinline int match_request(struct __sk_buff *skb) {
         note_packet(flow, header, TO_PRODUCER);
     if (packet->from & TUNNEL_CONSUMER_HOP) {
         packet->flow.return_to = packet->outer[SOURCE];
-        move_flow(flow, packet->route.consumer);
+        move_flow(flow, packet->label.account);
     } else {
         read_return_macs(skb, &packet->flow.return_to);
         if (socket)
@@ -185,9 +205,12 @@ static __always_inline enum outcome handle(struct __sk_buff *skb, struct packet 
         outcome = deliver(skb);
     if (outcome == OUTCOME_PASSED)
         outcome = check_guards(packet);
-    if (outcome == OUTCOME_NOT_ALLOWED || outcome == OUTCOME_NO_PRODUCER ||
-        outcome == OUTCOME_WITHDRAWN || outcome == OUTCOME_EXPIRED ||
-        (outcome == OUTCOME_NO_FLOW && is_tunnelled(packet->from)))
+    bool leads_nowhere = outcome == OUTCOME_NOT_ALLOWED || outcome == OUTCOME_NO_PRODUCER;
+    if ((leads_nowhere || outcome == OUTCOME_NO_INTERFACE) && is_returnable(packet))
+        return_request(skb, packet,
+                       outcome == OUTCOME_NO_PRODUCER ? CRASHED_PRODUCER : UNKNOWN_PRODUCER);
+    else if (leads_nowhere || outcome == OUTCOME_WITHDRAWN || outcome == OUTCOME_EXPIRED ||
+             (outcome == OUTCOME_NO_FLOW && is_tunnelled(packet->from)))
         refuse(skb, packet);
     return outcome;
 }

@@ -20,15 +20,14 @@ static __always_inline bool is_own_port(__be16 port) {
 __noinline int insert_flow(void) {
     CURRENT_PACKET(false);
     struct flow *flow = &packet->flow;
-    struct ring *totals = only_entry(&ring);
     __u32 index = make_room();
     struct slot *slot = slot_at(index);
-    if (!slot || !totals)
+    if (!slot)
         return false;
     bool is_in = !bpf_map_update_elem(&flows, &flow->served, flow, BPF_NOEXIST);
     if (is_in) {
         slot->served = flow->served;
-        count_flow(totals, flow->account);
+        count_flow(flow->account);
     }
     unlock_slot(slot);
     return is_in;
@@ -99,7 +98,7 @@ __noinline int open_flow(bool is_new) {
     __builtin_memset(&flow->return_to, 0, sizeof *flow - offsetof(struct flow, return_to));
     flow->route = route->id;
     flow->last_seen = packet->now;
-    flow->account = route->consumer;
+    flow->account = account_of(route);
     /* Awaiting an answer from the start, so that nothing takes it for spent. */
     flow->packets[TO_PRODUCER] = 1;
 

@@ -10,25 +10,41 @@
 
 enum direction { TO_PRODUCER, TO_CONSUMER };
 
+/* What the tunnel carries beside a packet. */
+struct label {
+    /* The flow's producer, or the node that answers a ping. */
+    __u64 subject;
+    /* Whose quota the flow counts against. */
+    __u32 account;
+    __u32 kind;
+};
+
 /* Too large for the 512-byte stack, so it lives in a per-CPU map. */
 struct packet {
     /* These are cleared for each packet, so that nothing of the last one's can be reported. */
     struct {
         __u64 now, from, consumer, route_id;
-        /* For a packet from the tunnel, its flow's producer and the account to charge. */
-        __u64 tunnel_producer;
-        __u32 tunnel_account, direction;
+        /* For a packet from the tunnel. */
+        struct label label;
+        __u32 direction;
         bool has_flow, has_opened, is_answered;
+        /* It comes back from a node that could not deliver it. */
+        bool is_returned;
     };
     /* The outer addresses, if the packet came from another node. */
     struct address outer[2];
     /* For a flow with an end on another node: that end's SID or node, and this end's SID. */
     struct address peer, own_sid;
+    /* The node at the tunnel's other end. */
+    struct peer remote;
+    /* The workload's that the packet came in on, and the one that it goes out on. */
+    struct interface interface, next;
     struct header header, quoted;
     /* A copy, or a flow that is about to be opened. */
     struct flow flow;
     struct route route;
     struct member member;
+    struct node node;
     /* The producer, if that is on this node. */
     struct workload workload;
     /* The best flow to displace so far. On the stack, 6.12's verifier would follow each of its

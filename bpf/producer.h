@@ -2,6 +2,7 @@
 #pragma once
 
 #include "flow.h"
+#include "shun.h"
 
 #define PICK_ATTEMPTS 16
 /* A prime, so that the attempts visit different members, and not only neighbours. */
@@ -9,7 +10,8 @@
 
 enum reachability {
     OUT_OF_REACH,
-    /* Its node is silent or its port is closed, so any other producer is better. */
+    /* Its node is silent or cannot deliver, or its port is closed, so any other producer is better.
+     */
     DOUBTFUL,
     IN_REACH,
 };
@@ -25,16 +27,16 @@ static __always_inline bool load_workload(struct packet *packet, __u64 id) {
 }
 
 static __always_inline bool load_own_sid(struct packet *packet, __u64 id) {
-    struct workload *workload = bpf_map_lookup_elem(&workloads, &id);
-    packet->own_sid = workload ? workload->sid : (struct address){};
+    packet->own_sid = load_workload(packet, id) ? packet->workload.sid : (struct address){};
     return !is_unspecified(&packet->own_sid) && !is_unspecified(&packet->peer);
 }
 
 static __always_inline bool load_member(struct packet *packet, __u64 set, __u64 workload) {
     struct member_key key = {.set = set, .workload = workload};
-    struct member *member = set ? bpf_map_lookup_elem(&members, &key) : NULL;
-    packet->member = member ? *member : (struct member){};
-    return member || !set;
+    if (set && COPY_ENTRY(&packet->member, &members, &key))
+        return true;
+    packet->member = (struct member){};
+    return !set;
 }
 
 /* The hop of the producer in packet->member as it is now, or 0. It also sets up the way there.
@@ -52,10 +54,9 @@ __noinline long reach(__u64 producer, __u64 grant) {
         packet->peer = packet->member.address;
         return load_own_sid(packet, packet->route.consumer) ? grant : 0;
     }
-    struct node *node = bpf_map_lookup_elem(&nodes, &packet->member.node);
-    if (!node)
+    if (!COPY_ENTRY(&packet->node, &nodes, &packet->member.node))
         return 0;
-    packet->peer = node->address;
+    packet->peer = packet->node.address;
     return TUNNEL_PRODUCER_HOP | producer;
 }
 
@@ -73,14 +74,21 @@ static __always_inline bool keep_producer(struct packet *packet) {
 }
 
 static __always_inline bool has_socket(struct __sk_buff *skb, const struct packet *packet) {
+    const struct tuple *served = &packet->flow.served;
+    /* A UDP server may have a socket for each client. A new connection needs a listener. */
+    __be16 client_port = served->protocol == IPPROTO_UDP ? served->client_port : 0;
     struct bpf_sock_tuple tuple = {};
     __u32 size = packet->header.is_ipv4 ? sizeof tuple.ipv4 : sizeof tuple.ipv6;
     if (packet->header.is_ipv4) {
-        tuple.ipv4.daddr = packet->member.address.words[3];
-        tuple.ipv4.dport = packet->member.port;
+        tuple.ipv4.saddr = served->client.words[3];
+        tuple.ipv4.daddr = served->service.words[3];
+        tuple.ipv4.sport = client_port;
+        tuple.ipv4.dport = served->service_port;
     } else {
-        __builtin_memcpy(tuple.ipv6.daddr, &packet->member.address, sizeof tuple.ipv6.daddr);
-        tuple.ipv6.dport = packet->member.port;
+        __builtin_memcpy(tuple.ipv6.saddr, &served->client, sizeof tuple.ipv6.saddr);
+        __builtin_memcpy(tuple.ipv6.daddr, &served->service, sizeof tuple.ipv6.daddr);
+        tuple.ipv6.sport = client_port;
+        tuple.ipv6.dport = served->service_port;
     }
     __u32 namespace = packet->workload.namespace;
     struct bpf_sock *socket = packet->flow.dialled.protocol == IPPROTO_TCP
@@ -95,10 +103,11 @@ static __always_inline bool has_socket(struct __sk_buff *skb, const struct packe
 /* Kubernetes takes a second or more to notice that a server has crashed, and the socket table none.
  * But a socket in a VM or a user-space stack is never in that table, so only one that was can be
  * missed. */
-static __always_inline bool has_crashed(struct __sk_buff *skb, const struct packet *packet) {
+__noinline int has_crashed(struct __sk_buff *skb) {
+    CURRENT_PACKET(false);
     struct port_key port = {
         .interface = packet->workload.interface,
-        .port = packet->member.port,
+        .port = packet->flow.served.service_port,
         .protocol = packet->flow.dialled.protocol,
         .is_ipv4 = packet->header.is_ipv4,
     };
@@ -117,9 +126,8 @@ __noinline int is_doubtful(struct __sk_buff *skb) {
     if (!(packet->route.flags & ROUTE_TO_MEMBER))
         return false;
     if (!packet->member.node)
-        return has_crashed(skb, packet);
-    struct node *node = bpf_map_lookup_elem(&nodes, &packet->member.node);
-    return node && node->silent_until > packet->now;
+        return has_crashed(skb);
+    return packet->node.silent_until > packet->now || why_shunned(packet);
 }
 
 /* Makes this the producer of packet->flow. */

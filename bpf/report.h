@@ -46,7 +46,7 @@ __noinline int finish(__u32 outcome) {
 
     if (packet->has_opened)
         tell_observer(packet, OUTCOME_REQUEST);
-    if (!is_carried && outcome != OUTCOME_PEER_CHECK)
+    if (!is_carried && outcome != OUTCOME_PEER_CHECK && outcome != OUTCOME_RETURNED)
         tell_observer(packet, outcome);
     return is_carried || packet->is_answered ? TCX_REDIRECT : TCX_DROP;
 }

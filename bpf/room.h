@@ -10,6 +10,7 @@
 #define HAND_STEPS 4
 #define DISPLACE_ATTEMPTS 64
 #define CLAIM_ATTEMPTS 4
+#define GROW_ATTEMPTS 32
 /* Until the table is full, a consumer keeps this many flows for their whole time, spent or not. */
 #define KEPT_FLOWS 256
 /* A resolver asks for A and AAAA on one socket. One that sends more may need its producer. */
@@ -65,7 +66,8 @@ __noinline int claim_slot(__u32 index, bool is_forced) {
 }
 
 /* How good a choice the slot is to displace for packet->flow, or 0 if it is none: spent flows
- * first, then those of the heaviest consumer above `share`, and of its flows the connections last.
+ * first, then those of the heaviest tenant above `share`, its heaviest consumer's first and
+ * connections last.
  */
 __noinline int displaceability(__u32 index, __u32 share, bool only_own) {
     CURRENT_PACKET(0);
@@ -77,8 +79,8 @@ __noinline int displaceability(__u32 index, __u32 share, bool only_own) {
         return 0;
     if (!flow || is_spent(flow) || is_over(flow, packet->now))
         return ANY_FLOW;
-    __u32 weight = flows_of(flow->account);
-    return weight > share ? weight * 2 + !is_open_connection(flow) : 0;
+    __u32 weight = weight_of(flow->account);
+    return weight > share ? (weight + flows_of(flow->account)) * 2 + !is_open_connection(flow) : 0;
 }
 
 __noinline int draw_victim(__u32 size, __u32 share, bool only_own) {
@@ -106,21 +108,26 @@ static __always_inline __u32 displace(__u32 size, __u32 share, bool only_own) {
     return NO_SLOT;
 }
 
-/* A block starts with its slots locked, each for whichever CPU will be given its index. */
+/* A block starts with its slots locked, each for whichever CPU will be given its index. An index is
+ * given out only once its block exists, so a want of memory loses no room. */
 __noinline int grow(__u32 limit) {
     CURRENT_PACKET(NO_SLOT);
     struct ring *totals = only_entry(&ring);
-    if (!totals || totals->size >= limit)
-        return NO_SLOT;
-    __u32 index = __sync_fetch_and_add(&totals->size, 1), number = index / SLOTS_PER_BLOCK;
-    if (!slot_at(index)) {
-        __builtin_memset(packet->scratch, 1, sizeof(struct block));
-        bpf_map_update_elem(&blocks, &number, packet->scratch, BPF_NOEXIST);
+    for (int attempt = 0; totals && attempt < GROW_ATTEMPTS; attempt++) {
+        __u32 index = *(volatile __u32 *)&totals->size, number = index / SLOTS_PER_BLOCK;
+        if (index >= limit)
+            break;
+        if (!slot_at(index)) {
+            __builtin_memset(packet->scratch, 1, sizeof(struct block));
+            bpf_map_update_elem(&blocks, &number, packet->scratch, BPF_NOEXIST);
+        }
+        if (slot_at(index) && __sync_val_compare_and_swap(&totals->size, index, index + 1) == index)
+            return index;
     }
-    return index < limit ? index : NO_SLOT;
+    return NO_SLOT;
 }
 
-/* Returns an empty, locked slot for packet->flow. The last eighth of the table is for consumers
+/* Returns an empty, locked slot for packet->flow. The last eighth of the table is for tenants
  * within their share, for when the draw finds nobody above it. */
 __noinline int make_room(void) {
     CURRENT_PACKET(NO_SLOT);
@@ -128,8 +135,8 @@ __noinline int make_room(void) {
     struct ring *totals = only_entry(&ring);
     if (!limits || !totals)
         return NO_SLOT;
-    __u32 size = totals->size, own = flows_of(packet->flow.account);
-    if (size && own >= limits->max_consumer_flows)
+    __u32 size = totals->size;
+    if (size && flows_of(packet->flow.account) >= limits->max_consumer_flows)
         return displace(size, 0, true);
 
     for (int step = 0; size && step < HAND_STEPS; step++) {
@@ -140,7 +147,8 @@ __noinline int make_room(void) {
     __u32 full = limits->max_flows - limits->max_flows / 8;
     if (size < full)
         return grow(limits->max_flows);
-    __u32 share = full / (totals->accounts + !own ?: 1);
+    __u32 own = weight_of(packet->flow.account),
+          share = full / (count_in(&tenants, ALL_TENANTS) + !own ?: 1);
     __u32 index = displace(size, share, false);
     return index == NO_SLOT && own <= share ? grow(limits->max_flows) : index;
 }

@@ -9,12 +9,13 @@ static __always_inline bool same_route_key(const volatile struct route_key *a,
            same_address((const struct address *)&a->address, &b->address);
 }
 
-/* This node trusts the one that sent a request through the tunnel, and so needs no route for it. */
+/* Only a consumer's own node knows its routes. This one checks that some route leads to the
+ * producer. */
 static __always_inline bool assume_route(struct packet *packet) {
     packet->route = (struct route){
-        .consumer = packet->tunnel_account,
+        .bucket = (__u64)packet->label.account << 32,
         .deadline = ~0ull,
-        .producer = packet->tunnel_producer,
+        .producer = packet->label.subject,
         .service = packet->flow.dialled.service,
     };
     return true;
@@ -57,4 +58,13 @@ static __always_inline const __u8 *guard_of(__u64 hop, const struct address *add
 
 static __always_inline bool is_guarded(__u64 hop, const struct address *address, __u64 role) {
     return guard_of(hop, address, role);
+}
+
+static __always_inline __u32 account_of(const struct route *route) {
+    return route->bucket >> 32;
+}
+
+static __always_inline bool is_entrance(__u64 producer, const struct tuple *tuple) {
+    return is_guarded(producer, &tuple->service,
+                      GUARD_ENTRANCE | tuple->protocol << 8 | (__u64)tuple->service_port << 16);
 }

@@ -73,30 +73,23 @@ static __always_inline bool send_to_consumer(struct __sk_buff *skb, const struct
                           interface->has_peer);
 }
 
-static __always_inline bool send_through_tunnel(struct __sk_buff *skb, struct packet *packet,
+static __always_inline bool send_through_tunnel(struct __sk_buff *skb, const struct flow *flow,
                                                 __u64 hop) {
-    __u32 kind = TUNNEL_REQUEST;
-    if (hop & TUNNEL_CONSUMER_HOP) {
-        kind = TUNNEL_REPLY;
-        packet->peer = packet->flow.return_to;
-    }
-    return send_tunnelled(skb, kind, packet->flow.producer, packet->flow.account);
+    return send_tunnelled(skb, hop & TUNNEL_CONSUMER_HOP ? TUNNEL_REPLY : TUNNEL_REQUEST,
+                          flow->producer, flow->account);
 }
 
 /* Sends the packet, which has become an answer, back the way that it came. */
 __noinline int send_back(struct __sk_buff *skb) {
     CURRENT_PACKET(false);
-    if (is_tunnelled(packet->from)) {
-        packet->peer = packet->outer[SOURCE];
+    if (is_tunnelled(packet->from))
         return send_tunnelled(skb,
                               packet->from & TUNNEL_CONSUMER_HOP ? TUNNEL_REPLY : TUNNEL_REQUEST,
-                              packet->tunnel_producer, packet->tunnel_account);
-    }
+                              packet->label.subject, packet->label.account);
     __u8 macs[2 * ETH_ALEN];
-    __u32 ifindex = skb->ifindex;
-    struct interface *interface = bpf_map_lookup_elem(&interfaces, &ifindex);
-    if (!interface || read_return_macs(skb, macs) ||
+    if (read_return_macs(skb, macs) ||
         (is_remote(packet->from) && wrap(skb, packet, packet->from, 0)))
         return false;
-    return send_with_macs(skb, macs, ifindex, interface->has_peer && interface->is_workloads);
+    return send_with_macs(skb, macs, skb->ifindex,
+                          !is_remote(packet->from) && packet->interface.has_peer);
 }

@@ -40,32 +40,28 @@ __noinline int forge_reset(struct __sk_buff *skb, bool is_consumer) {
            bpf_skb_store_bytes(skb, ETH_HLEN, network, PAYLOAD_AT + sizeof(struct reset), 0);
 }
 
-/* The ifindex that leads to one end of packet->flow, with the frame addressed to it, or 0. */
-__noinline int address_end(struct __sk_buff *skb, bool is_consumer) {
+__noinline int reset_end(struct __sk_buff *skb, bool is_consumer) {
     CURRENT_PACKET(0);
     struct flow *flow = &packet->flow;
     __u64 hop = is_consumer ? flow->dialled.hop : flow->served.hop;
+    if (forge_reset(skb, is_consumer))
+        return 0;
+    skb->mark = UNFILTERED_MARK;
     if (is_tunnelled(hop)) {
-        struct node *node = is_consumer ? NULL : bpf_map_lookup_elem(&nodes, producers_node(flow));
-        if (!is_consumer && !node)
+        if (!is_consumer && !COPY_ENTRY(&packet->node, &nodes, producers_node(flow)))
             return 0;
-        packet->peer = *(node ? &node->address : &flow->return_to);
-        return enter_tunnel(skb, is_consumer ? TUNNEL_REPLY : TUNNEL_REQUEST, flow->producer,
-                            flow->account);
+        packet->peer = *(is_consumer ? &flow->return_to : &packet->node.address);
+        copy_to_tunnel(skb, is_consumer ? TUNNEL_REPLY : TUNNEL_REQUEST, flow->producer,
+                       flow->account);
+        return 0;
     }
     /* Across the fabric, each node tells its own end. */
     if (is_remote(hop) || (!is_consumer && !load_workload(packet, flow->producer)))
         return 0;
     __u8 macs[2 * ETH_ALEN] = {ANY_SOURCE_MAC};
     __builtin_memcpy(macs, is_consumer ? (void *)&flow->return_to : packet->workload.mac, ETH_ALEN);
-    return bpf_skb_store_bytes(skb, 0, macs, sizeof macs, 0) ? 0 : ifindex_of(hop);
-}
-
-static __always_inline void reset_end(struct __sk_buff *skb, bool is_consumer) {
-    __u32 ifindex = forge_reset(skb, is_consumer) ? 0 : address_end(skb, is_consumer);
-    skb->mark = UNFILTERED_MARK;
-    if (ifindex)
-        bpf_clone_redirect(skb, ifindex, 0);
+    return bpf_skb_store_bytes(skb, 0, macs, sizeof macs, 0)
+               ?: bpf_clone_redirect(skb, ifindex_of(hop), 0);
 }
 
 /* Whether an end may be waiting for the other. */

@@ -981,3 +981,84 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: serviceroutenodes.serviceroute.dev
+spec:
+  group: serviceroute.dev
+  names:
+    kind: ServiceRouteNode
+    plural: serviceroutenodes
+    singular: serviceroutenode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.addresses
+      name: Addresses
+      type: string
+    - jsonPath: .spec.keys[0].publicKey
+      name: Key
+      type: string
+    - jsonPath: .spec.keys[0].port
+      name: Port
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: How the tunnel reaches the Node of the same name. That node's agent writes it.
+        properties:
+          spec:
+            description: >-
+              It changes only with the node's addresses, zone or keys, which a Node's status
+              does not.
+            properties:
+              addresses:
+                description: Its first InternalIP of each IP family.
+                items:
+                  maxLength: 45
+                  type: string
+                maxItems: 2
+                type: array
+              keys:
+                default: []
+                description: >-
+                  Its WireGuard keys, the latest first. It has two during a rotation, and none if
+                  it does not encrypt.
+                items:
+                  properties:
+                    port:
+                      description: The UDP port that it is used at.
+                      format: int32
+                      maximum: 65535.0
+                      minimum: 1.0
+                      type: integer
+                    publicKey:
+                      description: In Base64.
+                      maxLength: 44
+                      minLength: 44
+                      type: string
+                  required:
+                  - port
+                  - publicKey
+                  type: object
+                maxItems: 2
+                type: array
+              zone:
+                description: Its topology.kubernetes.io/zone.
+                maxLength: 63
+                nullable: true
+                type: string
+            required:
+            - addresses
+            type: object
+        required:
+        - spec
+        title: ServiceRouteNode
+        type: object
+    served: true
+    storage: true

@@ -130,12 +130,12 @@ fn large_cluster(report: &mut Report) {
     let lab = Lab::start(BINARY);
     let node = lab.pod_node(HERE);
     // They are on a network that the lab has no route to.
-    let nodes = (0..NODES).map(|it| {
-        builtin::node(
-            &format!("node-{it}"),
-            &format!("10.200.{}.{}", it / 250, it % 250),
-            "192.0.2.1",
-        )
+    let nodes = (0..NODES).flat_map(|number| {
+        let (name, address) =
+            (format!("node-{number}"), format!("10.200.{}.{}", number / 250, number % 250));
+        let record = Object::new(lab::pods::API_VERSION, "ServiceRouteNode", &name)
+            .set("/spec/addresses", [&address]);
+        [builtin::node(&name, &address, "192.0.2.1"), record]
     });
     site::apply_all(&lab, nodes);
     site::apply_all(

@@ -114,7 +114,7 @@ diff -u "$work/first.yaml" "$work/second.yaml" || fail "two renders differ"
 
 for setting in workload=pods 'workloads={vms}' 'workloads={pods,pods}' workloads=null \
     image.repository=serviceroute:1 image.digest=abc image.pullPolicy=Sometimes crds.platform=true \
-    ports.metrics=65536 ports.admin=80 ports.tunnel=vxlan transport=geneve checkSources=maybe \
+    ports.metrics=65536 ports.admin=80 ports.tunnel=vxlan tunnelEncryption=on transport=geneve checkSources=maybe \
     'fabricInterfaces={longer-than-fifteen}' nriSocket=nri.sock maxRoutes=524289 maxFlows=0 \
     'extraEnv[0].value=nameless' resources.limit.memory=1Gi 'tolerations[0].operator=Any' \
     monitoring.enabled=true lookup.replicas=-1 podLabels.number=1 podAnnotations.flag=true affinity.node=a \
@@ -144,6 +144,11 @@ renders 'value: "attachments,pods"' --set "$everything"
 renders 'serviceroute.json: "{' --set "$everything"
 renders 'name: serviceroute-tunnel' --set 'workloads={attachments},transport=vxlan'
 renders 'resourceNames: [serviceroute-tunnel]' --set 'workloads={attachments},transport=vxlan'
+renders 'name: serviceroutenodes.serviceroute.dev' --set 'workloads={attachments},transport=vxlan'
+renders 'name: serviceroute-own-node' --set 'workloads={attachments},transport=vxlan'
+echo 'tunnelEncryption: off' >"$work/values.yaml"
+renders 'value: "off"' --values "$work/values.yaml"
+renders 'value: "required"' --set tunnelEncryption=required
 renders 'mountPath: "/run/other"' --set nriSocket=/run/other/nri.sock
 [[ $(render --set 'workloads={attachments}') != *'[secrets]'* ]] ||
     fail "an agent without a tunnel may use Secrets"
@@ -173,7 +178,7 @@ counts 2 'serviceAccountName: serviceroute-cleanup' "${openshift[@]}"
 counts 2 'hook: post-delete' "${openshift[@]}" --show-only templates/openshift.yaml
 
 # As `helm upgrade --reuse-values` renders a release from before these values.
-diff -u <(render) <(render --set={affinity,podLabels,podAnnotations,priorityClassName,seLinuxType,updateStrategy}=null) ||
+diff -u <(render) <(render --set={affinity,podLabels,podAnnotations,priorityClassName,seLinuxType,tunnelEncryption,updateStrategy}=null) ||
     fail "a template's default differs from that in values.yaml"
 
 ((failures == 0)) || exit 1

@@ -13,7 +13,7 @@ image:
 
 # Upgrade updates these CRDs and uninstall keeps them. Each set comes only with its workload.
 crds:
-  # ClusterServiceRoute.
+  # ClusterServiceRoute, and ServiceRouteNode, which attachments need too over vxlan.
   pods: true
   # The three galactic.datumapis.com kinds. Turn this off where Galactic installs them.
   attachments: true
@@ -23,11 +23,13 @@ ports:
   metrics: 9180
   # For `serviceroute routes`, on a node's loopback.
   admin: 9181
-  # VXLAN between the nodes, over UDP.
+  # Between the nodes, over UDP: VXLAN, and WireGuard on the next two.
   tunnel: 8479
   # The lookup server's pods and Service.
   lookup: 9182
 
+# When WireGuard carries the tunnel: auto (between nodes that have it), required or off.
+tunnelEncryption: auto
 # How attachments reach other nodes: srv6 or vxlan. Pods always use VXLAN.
 transport: srv6
 # The interfaces that lead to the other nodes. Remote routes over srv6 need one.

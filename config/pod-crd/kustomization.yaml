@@ -1,4 +1,4 @@
-# ClusterServiceRoute alone. The other CRDs in crds/ would replace Galactic's.
+# ClusterServiceRoute and ServiceRouteNode alone. The other CRDs in crds/ would replace Galactic's.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

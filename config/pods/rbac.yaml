@@ -15,7 +15,7 @@ rules:
     resources: [clusterserviceroutes/status]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [namespaces, nodes, pods, services]
+    resources: [namespaces, pods, services]
     verbs: [list, watch]
   # The Node owns its agent's Lease, which then goes with it.
   - apiGroups: [""]
@@ -40,6 +40,41 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: serviceroute-pods
+subjects:
+  - kind: ServiceAccount
+    name: serviceroute
+    namespace: "serviceroute-system"
+---
+# Source: serviceroute/templates/agent/tunnel.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: serviceroute-tunnel
+  labels:
+    app.kubernetes.io/name: serviceroute
+    app.kubernetes.io/component: agent
+rules:
+  # An agent follows its own Node, and the others only during an upgrade.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # Written by server-side apply. An admission policy keeps each agent to its own node's.
+  - apiGroups: [serviceroute.dev]
+    resources: [serviceroutenodes]
+    verbs: [list, watch, create, patch]
+---
+# Source: serviceroute/templates/agent/tunnel.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: serviceroute-tunnel
+  labels:
+    app.kubernetes.io/name: serviceroute
+    app.kubernetes.io/component: agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: serviceroute-tunnel
 subjects:
   - kind: ServiceAccount
     name: serviceroute

@@ -12,7 +12,7 @@ use super::state::Gate;
 use super::{Agent, Settings, events, probes, runtime, tunnel};
 use crate::api::Workloads;
 use crate::dataplane::LinkEvent;
-use crate::dataplane::kernel::tunnel::{Keys, Peers};
+use crate::dataplane::kernel::tunnel::Keys;
 use crate::dataplane::kernel::{Kernel, Options, watch_links};
 use crate::model::NodeId;
 
@@ -26,7 +26,7 @@ pub fn start_dataplane(
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Agent> {
     let hooked = Arc::new(Notify::new());
-    let (kernel, events) = Kernel::open(&Options {
+    let (kernel, events, peers) = Kernel::open(&Options {
         hooked: hooked.clone(),
         node: NodeId::of(&settings.node),
         pin_dir: settings.pin_dir.clone(),
@@ -35,6 +35,7 @@ pub fn start_dataplane(
         max_consumer_flows: settings.max_consumer_flows,
         fabric: settings.fabric.clone(),
         tunnel_port: settings.has_tunnel().then_some(settings.tunnel_port),
+        encryption: settings.encryption,
     })?;
     let maps = kernel.maps();
     let agent = Agent::new(settings, Box::new(kernel));
@@ -54,7 +55,7 @@ pub fn start_dataplane(
             settings,
             Keys::open(&maps)?,
         ));
-        tasks.spawn(tunnel::check_peers(agent.clone(), Peers::open(&maps, settings.tunnel_port)?));
+        tasks.spawn(tunnel::check_peers(agent.clone(), peers));
     }
     Ok(agent)
 }
@@ -89,8 +90,12 @@ async fn follow_hooks(agent: Agent, hooked: Arc<Notify>) {
 async fn keep_house(agent: Agent) {
     agent.started().await;
     loop {
-        // It changes nothing that another task waits for.
+        // It seldom changes anything that another task waits for.
         let has_more = agent.state.lock().controller.cx.ledger.dataplane.tidy();
+        let keys = agent.read(|state| state.controller.cx.ledger.dataplane.protection().keys);
+        if agent.read(|state| state.directory.keys != keys) {
+            agent.update(|state, _| state.directory.keys = keys);
+        }
         sleep(if has_more { Duration::from_millis(5) } else { HOUSEKEEPING }).await;
     }
 }

@@ -1,22 +1,23 @@
 //! Keeps this agent's Lease, which tells `status` and `wait` how it is doing.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::Client;
-use kube::api::ApiResource;
+use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::state::State;
 use super::{Agent, Settings};
-use crate::api::{Object, Workloads, parse};
-use crate::k8s::lease::{Lease, MOST_LISTED, RENEWAL, Report, Tunnel, policies_digest};
-use crate::k8s::status::Write;
-use crate::k8s::watch::Collection;
+use crate::api::{Kind, Workloads};
+use crate::k8s::lease::{
+    Lease, MOST_LISTED, RENEWAL, Report, Tunnel, node_as_owner, policies_digest,
+};
+use crate::k8s::status::{Notice, Write};
 use crate::metrics::{Counters, register};
-use crate::model::{Name, Trouble};
+use crate::model::{Encryption, Name};
 
 /// The least time between two writes.
 const GAP: Duration = Duration::from_millis(500);
@@ -25,17 +26,17 @@ const SURVEY: Duration = Duration::from_secs(2);
 /// A new peer answers, or is found silent, within this time.
 const PEER_CHECK: Duration = Duration::from_secs(3);
 
-fn troubles(state: &State) -> Vec<Trouble> {
-    state.controller.troubles().into_iter().take(MOST_LISTED).collect()
-}
-
 pub struct Keeper {
     agent: Agent,
     client: Client,
     namespace: String,
     workloads: Vec<Workloads>,
     admin_port: u16,
-    node_uid: Option<Name>,
+    tunnel_port: u16,
+    encryption: Encryption,
+    owner: Option<Value>,
+    /// The UIDs of the pods that have their Event.
+    announced: HashSet<Name>,
     written: Option<Report>,
     writes: Counters<1>,
 }
@@ -59,7 +60,10 @@ impl Keeper {
             namespace,
             workloads,
             admin_port,
-            node_uid: None,
+            tunnel_port: settings.tunnel_port,
+            encryption: settings.encryption,
+            owner: None,
+            announced: HashSet::new(),
             written: None,
             writes,
         }
@@ -73,8 +77,11 @@ impl Keeper {
             let is_stale = timeout(SURVEY.min(renewal - Instant::now()), stale).await.is_ok();
             let has_other_troubles = |state: &State| {
                 self.written.as_ref().is_none_or(|written| {
-                    written.troubles != troubles(state)
-                        || written.watch_failure.is_none() != state.watches.are_current()
+                    let report = self.report(state);
+                    // The cause of a watch's failure changes with every try.
+                    written.watch_failure.is_some() != report.watch_failure.is_some()
+                        || *written
+                            != Report { watch_failure: written.watch_failure.clone(), ..report }
                 })
             };
             if !is_stale && Instant::now() < renewal && !self.agent.read(has_other_troubles) {
@@ -89,6 +96,7 @@ impl Keeper {
                 self.report(state)
             });
             let result = self.write(report, true).await;
+            self.announce_unheld_pods().await;
             match (&result, failures) {
                 (Err(cause), 0) => warn!(
                     ?cause,
@@ -112,6 +120,7 @@ impl Keeper {
 
     fn report(&self, state: &State) -> Report {
         let controller = &state.controller;
+        let protection = controller.cx.ledger.dataplane.protection();
         Report {
             version: env!("CARGO_PKG_VERSION").into(),
             workloads: self.workloads.clone(),
@@ -123,8 +132,21 @@ impl Keeper {
             tunnel: state.has_key.map(|has_key| Tunnel {
                 has_key,
                 unreachable: controller.silent_nodes().into_iter().take(MOST_LISTED).collect(),
+                blocked_ports: controller.silent_ports(self.tunnel_port),
+                encrypted: !protection.keys.is_empty(),
+                requires_encryption: self.encryption == Encryption::Required,
+                unpublished: state.directory.failure.clone(),
             }),
-            troubles: troubles(state),
+            troubles: controller.troubles().into_iter().take(MOST_LISTED).collect(),
+            unheld: controller
+                .sources
+                .pods
+                .unheld()
+                .take(MOST_LISTED)
+                .map(|(key, _)| key.to_string())
+                .collect(),
+            fence_failure: protection.fence_failure.clone(),
+            left_out: state.allowances.describe_left_out().take(MOST_LISTED).collect(),
             watch_failure: state.watches.failure(),
         }
     }
@@ -132,10 +154,10 @@ impl Keeper {
     async fn write(&mut self, report: Report, is_running: bool) -> Result<(), String> {
         let node = self.agent.read(|state| state.node.clone());
         if self.written.is_none() && is_running {
-            self.node_uid = self.read_node_uid(&node).await;
+            self.owner = node_as_owner(&self.client, &node).await.ok().flatten();
         }
         let lease = Lease { node, is_running, renewed: Timestamp::now(), report };
-        let (path, body) = lease.encode(&self.namespace, self.node_uid.as_deref());
+        let (path, body) = lease.encode(&self.namespace, self.owner.as_ref());
         let result = Write::apply(&path, body).send(&self.client).await;
         self.writes
             .get_or_create(&[("result", if result.is_ok() { "success" } else { "error" })])
@@ -144,12 +166,29 @@ impl Keeper {
         result.map(drop).map_err(|failure| failure.to_string())
     }
 
-    /// With its Node as its owner, the Lease goes when the node does.
-    async fn read_node_uid(&self, node: &str) -> Option<Name> {
-        let json = Collection::new(ApiResource::erase::<Node>(&()))
-            .get(&self.client, node)
-            .await
-            .ok()??;
-        parse::<Object>(&json).ok().map(|node| node.metadata.uid)
+    async fn announce_unheld_pods(&mut self) {
+        let (node, unheld) = self.agent.read(|state| {
+            let pods = state.controller.sources.pods.unheld();
+            (
+                state.node.clone(),
+                pods.map(|(key, uid)| (key.clone(), uid.clone())).collect::<Vec<_>>(),
+            )
+        });
+        for (key, uid) in unheld.iter().filter(|(_, uid)| !self.announced.contains(uid)) {
+            let note = "It started without waiting for its routes, so its first packets to them may have been dropped";
+            let notice = Notice {
+                kind: Kind::POD,
+                key,
+                uid,
+                is_warning: true,
+                action: "Hold",
+                reason: "NotHeld",
+                note,
+            };
+            if let Err(failure) = notice.event(&node, Timestamp::now()).send(&self.client).await {
+                warn!(cause = ?failure.to_string(), "cannot post an Event");
+            }
+        }
+        self.announced = unheld.into_iter().map(|(_, uid)| uid).collect();
     }
 }

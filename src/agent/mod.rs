@@ -3,6 +3,7 @@
 //! Everything runs on one thread. A task locks the state only for a synchronous step and never
 //! across an await, so nothing between an event and its route can wait for the network.
 
+mod allowance;
 mod applier;
 mod controller;
 #[cfg(target_os = "linux")]
@@ -11,6 +12,7 @@ mod http;
 #[cfg(target_os = "linux")]
 mod kernel;
 mod lease;
+mod nodes;
 mod observers;
 #[cfg(target_os = "linux")]
 mod probes;
@@ -41,8 +43,9 @@ use tracing::info;
 
 use crate::api::{Kind, Workloads};
 use crate::dataplane::{Dataplane, DryRun};
+use crate::k8s::watch::Collection;
 use crate::model::clock::{Shift, signed};
-use crate::model::{Name, Transport};
+use crate::model::{Encryption, Name, Transport};
 use crate::server::{listen, serve, termination};
 use crate::sources::attachments::requeue::Mode;
 use state::State;
@@ -59,6 +62,7 @@ pub struct Settings {
     pub nri_socket: PathBuf,
     pub transport: Transport,
     pub tunnel_port: u16,
+    pub encryption: Encryption,
     pub checks_sources: bool,
     pub max_flows: u32,
     pub max_consumer_flows: u32,
@@ -78,6 +82,11 @@ pub struct Settings {
 impl Settings {
     fn has_tunnel(&self) -> bool {
         self.workloads.contains(&Workloads::Pods) || self.transport == Transport::Vxlan
+    }
+
+    /// A dry run writes nothing, and reads the Nodes instead.
+    fn has_records(&self) -> bool {
+        self.has_tunnel() && !self.dry_run
     }
 
     fn kinds(&self) -> impl Iterator<Item = Kind> {
@@ -106,7 +115,16 @@ pub async fn run(client: Client, settings: Settings) -> anyhow::Result<()> {
     );
 
     for kind in settings.kinds() {
-        tasks.spawn(tasks::follow(agent.clone(), client.clone(), kind, settings.watch_timeout));
+        let (agent, client, all) = (agent.clone(), client.clone(), Collection::of(kind));
+        let collection = match kind {
+            Kind::NODE if settings.has_records() => {
+                tasks.spawn(nodes::follow(agent, client, &settings));
+                continue;
+            }
+            Kind::POD => all.with_fields(format!("spec.nodeName={}", settings.node)),
+            _ => all,
+        };
+        tasks.spawn(tasks::follow(agent, client, kind, collection, settings.watch_timeout));
     }
     tasks.spawn(applier::run(agent.clone()));
     tasks.spawn(tasks::cross_deadlines(agent.clone()));

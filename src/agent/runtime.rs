@@ -1,5 +1,6 @@
 //! Follows the container runtime's sandboxes, and holds each new one until it has its routes.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -62,9 +63,9 @@ pub fn follow(agent: Agent, socket: PathBuf) -> impl Future<Output = ()> {
         Metrics::new(&mut state.registry)
     });
     async move {
-        let mut allowance = OUTAGE_ALLOWANCE;
+        let (mut allowance, mut seen) = (OUTAGE_ALLOWANCE, None);
         loop {
-            let Err(error) = serve(&agent, &socket, &metrics, &mut allowance).await;
+            let Err(error) = serve(&agent, &socket, &metrics, &mut allowance, &mut seen).await;
             metrics.connected.set(0);
             metrics.malformed.inc_by(matches!(error, Error::Malformed(_)).into());
             if agent.read(|state| state.has_runtime != Some(false)) {
@@ -80,11 +81,13 @@ pub fn follow(agent: Agent, socket: PathBuf) -> impl Future<Output = ()> {
     }
 }
 
+/// `seen` has the sandboxes that were held or listed, once there has been a list.
 async fn serve(
     agent: &Agent,
     socket: &Path,
     metrics: &Metrics,
     allowance: &mut Duration,
+    seen: &mut Option<HashSet<String>>,
 ) -> Result<Infallible, Error> {
     let (mut plugin, mut listed) = (Plugin::register(socket).await?, Vec::new());
     loop {
@@ -92,13 +95,18 @@ async fn serve(
             0 => timeout(GREETING, plugin.next()).await.map_err(std::io::Error::from)??,
             _ => plugin.next().await?,
         };
+        let mut held = None;
         match call {
             Ok(Call::Run(sandbox)) => {
-                metrics.holds.observe(hold(agent, sandbox, allowance).await.as_secs_f64())
+                held = Some(sandbox.id.clone());
+                metrics.holds.observe(hold(agent, sandbox, allowance).await.as_secs_f64());
             }
-            Ok(Call::Stop { pod, id }) => agent.update(|state, _| {
-                state.controller.with(|sources, cx| sources.pods.stop_sandbox(pod, &id, cx))
-            }),
+            Ok(Call::Stop { pod, id }) => {
+                seen.iter_mut().for_each(|seen| _ = seen.remove(&id));
+                agent.update(|state, _| {
+                    state.controller.with(|sources, cx| sources.pods.stop_sandbox(pod, &id, cx))
+                });
+            }
             Ok(Call::Synchronize { sandboxes, has_more }) => {
                 // The runtime lists stopped sandboxes too.
                 listed.extend(
@@ -107,7 +115,7 @@ async fn serve(
                 if !has_more {
                     info!(sandboxes = listed.len(), "connected to the runtime through NRI");
                     metrics.connected.set(1);
-                    set_sandboxes(agent, Some(std::mem::take(&mut listed)));
+                    take_list(agent, std::mem::take(&mut listed), seen);
                 }
             }
             Ok(Call::Configure | Call::Other) => {}
@@ -116,8 +124,22 @@ async fn serve(
                 metrics.malformed.inc();
             }
         }
+        // A runtime that has given up on a stalled agent has hung up too.
         plugin.answer(reply).await?;
+        seen.iter_mut().zip(held).for_each(|(seen, id)| _ = seen.insert(id));
     }
+}
+
+/// Those that are new have started without a hold.
+fn take_list(agent: &Agent, listed: Vec<Sandbox>, seen: &mut Option<HashSet<String>>) {
+    let is_new = |sandbox: &&Sandbox| match &seen {
+        Some(seen) => !seen.contains(&sandbox.id),
+        None => agent.read(|state| state.controller.cx.ledger.dataplane.has_missed(sandbox.pod())),
+    };
+    let unheld: Vec<_> = listed.iter().filter(is_new).map(Sandbox::pod).collect();
+    *seen = Some(listed.iter().map(|sandbox| sandbox.id.clone()).collect());
+    set_sandboxes(agent, Some(listed));
+    agent.update(|state, _| state.controller.sources.pods.note_unheld(unheld));
 }
 
 fn set_sandboxes(agent: &Agent, all: Option<Vec<Sandbox>>) {
@@ -151,6 +173,7 @@ async fn hold(agent: &Agent, sandbox: Sandbox, allowance: &mut Duration) -> Dura
     if longest.is_zero() || timeout(longest.saturating_sub(started.elapsed()), ready).await.is_err()
     {
         warn!(pod = %key, "a pod starts before the agent knows its routes");
+        agent.update(|state, _| state.controller.sources.pods.note_unheld([pod]));
     }
     if !is_known {
         *allowance = allowance.saturating_sub(started.elapsed());

@@ -1,6 +1,7 @@
 //! The agent's mutable state, and how changes pass between its parts.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use prometheus_client::registry::Registry;
@@ -8,15 +9,17 @@ use tokio::sync::watch;
 use tracing::info;
 
 use super::Settings;
+use super::allowance::Allowances;
 use super::controller::{Controller, grantor_kind};
+use super::nodes::{Directory, RECORD};
 use super::observers::Observers;
 use crate::api::{Kind, PlatformKind};
 use crate::dataplane::Dataplane;
 use crate::engine::Lane;
 use crate::k8s::status::{Outbox, StoredStatus};
-use crate::k8s::watch::State::Present;
+use crate::k8s::watch::State::{Deleted, Present};
 use crate::k8s::watch::{Change, Event, WatchHealth};
-use crate::model::{Key, NodeId};
+use crate::model::{Key, Node, NodeId};
 use crate::sources::Update;
 use crate::sources::attachments::AttachmentSource;
 use crate::sources::attachments::probes::{Horizon, Prober};
@@ -35,6 +38,8 @@ pub enum Gate {
     Runtime,
     #[strum(serialize = "still reading the tunnel's secret")]
     Secret,
+    #[strum(serialize = "still telling the other nodes of this one")]
+    Record,
 }
 
 pub struct State {
@@ -47,6 +52,8 @@ pub struct State {
     pub registry: Registry,
     pub gates: BTreeSet<Gate>,
     pub watches: WatchHealth,
+    pub directory: Directory,
+    pub allowances: Allowances,
     /// Those who wait for a consumer's routes.
     waiters: HashMap<Key, watch::Sender<()>>,
     pub is_dry_run: bool,
@@ -72,14 +79,20 @@ impl State {
             settings.checks_sources,
             &mut registry,
         );
+        let kinds =
+            settings.kinds().map(Kind::name).chain(settings.has_records().then_some(RECORD));
+        let mut directory = Directory::new(&settings.node);
+        directory.keys = dataplane.protection().keys;
         Self {
+            directory,
+            allowances: Allowances::default(),
             node: settings.node.clone(),
             controller: Controller::of(attachments, dataplane, &mut registry),
             prober: Prober::new(&mut registry),
             horizon: Horizon::default(),
             outbox: Outbox::new(&mut registry),
             observers: Observers::default(),
-            watches: WatchHealth::new(settings.kinds().map(Kind::name), &mut registry),
+            watches: WatchHealth::new(kinds, &mut registry),
             registry,
             gates: BTreeSet::new(),
             waiters: HashMap::new(),
@@ -101,6 +114,9 @@ impl State {
         self.probes_are_stale |= changes.iter().any(|change| self.concerns_probes(kind, change));
         let (outbox, writes_status) = (&mut self.outbox, !self.is_dry_run);
         let updates = changes.into_iter().map(|Change { key, object }| {
+            if matches!(object, Deleted) {
+                self.allowances.release(kind, &key);
+            }
             let (update, stored) =
                 object.present().unwrap_or_else(|| (Update::removal(kind, key.clone()), None));
             match kind {
@@ -110,8 +126,15 @@ impl State {
                 _ if is_report && writes_status => outbox.touch_report(key),
                 _ => {}
             }
-            update
+            self.directory.merge(update)
         });
+        self.controller.apply(updates, now);
+    }
+
+    pub fn observe_records(&mut self, event: Event<Arc<Node>>, now: Timestamp) {
+        let changes = self.watches.observe(RECORD, event, now).into_iter();
+        let updates =
+            changes.map(|Change { key, object }| self.directory.set_record(key, object.present()));
         self.controller.apply(updates, now);
     }
 

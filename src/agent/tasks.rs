@@ -16,16 +16,20 @@ use crate::k8s::status::StoredStatus;
 use crate::k8s::watch::{Collection, watch};
 use crate::sources::Update;
 
-pub async fn follow(agent: Agent, client: Client, kind: Kind, watch_timeout: Duration) {
+pub async fn follow(
+    agent: Agent,
+    client: Client,
+    kind: Kind,
+    collection: Collection,
+    watch_timeout: Duration,
+) {
     let node = agent.read(|state| state.node.clone());
-    let collection = match kind {
-        Kind::POD => Collection::of(kind).with_fields(format!("spec.nodeName={node}")),
-        _ => Collection::of(kind),
-    };
     let events = watch(client, collection, watch_timeout, |key, json| {
         let has_status = matches!(kind, Kind::POLICY | Kind::ROUTE);
         let stored = has_status.then(|| StoredStatus::decode(kind, json, &node).map(Box::new));
-        Ok((Update::decode(kind, key, json)?, stored.transpose()?))
+        let update = Update::decode(kind, key, json)?;
+        agent.state.lock().allowances.admit(kind, key, update.weight(json.len()))?;
+        Ok((update, stored.transpose()?))
     });
     let mut events = pin!(events);
     while let Some(event) = events.next().await {

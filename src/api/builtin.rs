@@ -1,8 +1,10 @@
 //! The parts of Pods, Nodes, Services and EndpointSlices that routes and lookups read. Each keeps something
 //! else of them, since what is kept for every object is most of its memory.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeAddress, PodIP, SessionAffinityConfig};
 use k8s_openapi::api::discovery::v1::EndpointHints;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -19,12 +21,28 @@ pub struct PodSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     phase: Name,
     #[serde(rename = "podIPs")]
     addresses: Vec<PodIP>,
     conditions: Vec<PodCondition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+/// Each state is under its own name, such as `running`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    state: BTreeMap<Name, ContainerState>,
+    last_state: BTreeMap<Name, ContainerState>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContainerState {
+    started_at: Option<Time>,
 }
 
 #[derive(Default, Deserialize)]
@@ -46,6 +64,14 @@ impl PodStatus {
             condition.r#type == "PodReadyToStartContainers" && condition.status == "True"
         };
         self.conditions.iter().find(is_it)?.last_transition_time
+    }
+
+    /// When its sandbox or one of its containers last started.
+    pub fn last_started(&self) -> Option<Timestamp> {
+        let containers = self.init_container_statuses.iter().chain(&self.container_statuses);
+        let states =
+            containers.flat_map(|status| status.state.values().chain(status.last_state.values()));
+        states.filter_map(|state| state.started_at).chain(self.addressed()).map(|time| time.0).max()
     }
 
     pub fn has_finished(&self) -> bool {

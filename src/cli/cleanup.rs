@@ -64,11 +64,14 @@ fn has_rolled_out(set: &DaemonSet) -> bool {
 async fn clean(args: Args) -> anyhow::Result<Exit> {
     let pins = crate::dataplane::kernel::Pins::lock(&args.pin_dir)?;
     let routes = crate::sources::attachments::probes::connect::remove_routes().await;
-    let tunnel = crate::dataplane::kernel::tunnel::remove_device();
+    let tunnel = crate::dataplane::kernel::tunnel::remove_devices();
+    // First, since without the programs it would stop every pod.
+    let fence = crate::dataplane::kernel::Fence::remove();
     let links =
         pins.remove_all().with_context(|| format!("cannot clear {}", args.pin_dir.display()))?;
     routes.context("cannot remove the health probes' routes")?;
-    tunnel.context("cannot remove the tunnel's device")?;
+    tunnel.context("cannot remove the tunnel's devices")?;
+    fence.context("cannot remove the nftables table")?;
     print(&format!("Nothing is left on this node. Interfaces unhooked: {links}\n"))?;
     if args.stay {
         crate::server::termination().await?;

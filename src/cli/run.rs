@@ -13,7 +13,7 @@ use super::options::{
 use super::{Exit, LogFormat};
 use crate::agent::{self, Settings};
 use crate::api::Workloads;
-use crate::model::Name;
+use crate::model::{Encryption, Name};
 use crate::sources::attachments::requeue::Mode;
 
 #[derive(clap::Args)]
@@ -40,9 +40,17 @@ pub struct Args {
         value_name = "PATH"
     )]
     nri_socket: PathBuf,
-    /// The tunnel's UDP port, which must be the same on every node
+    /// The tunnel's UDP port, which must be the same on every node; WireGuard takes the next two
     #[arg(long, env = "SERVICEROUTE_TUNNEL_PORT", default_value = "8479", value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     tunnel_port: u16,
+    /// When WireGuard carries the tunnel
+    #[arg(
+        long,
+        env = "SERVICEROUTE_TUNNEL_ENCRYPTION",
+        default_value = "auto",
+        value_name = "WHEN"
+    )]
+    tunnel_encryption: Encryption,
     /// Drop an attachment's requests unless they are from one of its addresses, as for pods
     #[arg(long, env = "SERVICEROUTE_CHECK_SOURCES", value_parser = clap::builder::BoolishValueParser::new())]
     check_sources: bool,
@@ -100,6 +108,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
         nri_socket: args.nri_socket,
         transport: args.fabric.transport,
         tunnel_port: args.tunnel_port,
+        encryption: args.tunnel_encryption,
         checks_sources: args.check_sources,
         max_flows: args.max_flows,
         max_consumer_flows: args.max_flows_per_consumer,

@@ -73,6 +73,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
 
     let now = Timestamp::now();
     nodes.into_iter().for_each(|(node, lease)| status.add_node(node, lease, now));
+    status.check_encryption();
     let stores = snapshot.stores();
     status.add_plan(&Plan::of(&stores, now));
     status
@@ -99,14 +100,13 @@ impl Status {
                 .collect(),
         };
         self.problems.extend(problems.iter().map(|problem| format!("node {node}: {problem}")));
-        let Some(Lease { renewed, report: Report { version, nri, tunnel, .. }, .. }) = lease else {
+        let Some(Lease { renewed, report, .. }) = lease else {
             return self.nodes.push(Node { node, ..Node::default() });
         };
-        if nri == Some(false) && absence.is_none() {
-            self.warnings.push(format!(
-                "node {node}: without NRI, a new pod's first packets may come before its routes"
-            ));
+        if absence.is_none() {
+            self.warnings.extend(doubts(&report).map(|doubt| format!("node {node}: {doubt}")));
         }
+        let Report { version, nri, tunnel, .. } = report;
         let (version, last_contact) = (Some(version), Some(renewed));
         self.nodes.push(Node {
             node,
@@ -116,6 +116,18 @@ impl Status {
             nri,
             tunnel,
         });
+    }
+
+    fn check_encryption(&mut self) {
+        let with = |test: fn(&Tunnel) -> bool| {
+            let nodes = self.nodes.iter().filter(|node| node.tunnel.as_ref().is_some_and(test));
+            cut_short(nodes.map(|node| node.node.clone()).collect()).join(", ")
+        };
+        let (strict, keyless) =
+            (with(|tunnel| tunnel.requires_encryption), with(|tunnel| !tunnel.encrypted));
+        if !strict.is_empty() && !keyless.is_empty() {
+            self.problems.push(format!("encryption is required on {strict}, so nothing passes to or from {keyless}, where it is off or the kernel lacks WireGuard"));
+        }
     }
 
     fn add_plan(&mut self, plan: &Plan) {
@@ -130,7 +142,8 @@ impl Status {
     }
 
     fn tables(&self, now: Timestamp) -> [Table; 2] {
-        let mut nodes = Table::new(&["NODE", "AGENT", "VERSION", "LAST CONTACT", "NRI", "TUNNEL"]);
+        let mut nodes =
+            Table::new(&["NODE", "AGENT", "VERSION", "LAST CONTACT", "NRI", "TUNNEL", "ENCRYPTED"]);
         for node in &self.nodes {
             let age = |time| {
                 humantime::format_duration(std::time::Duration::from_secs(
@@ -151,6 +164,9 @@ impl Status {
                     if is_connected { "connected" } else { "not connected" }.into()
                 }),
                 tunnel.filter(|_| node.running),
+                node.tunnel
+                    .as_ref()
+                    .map(|tunnel| if tunnel.encrypted { "yes" } else { "no" }.into()),
             ];
             nodes.row_of(
                 if node.running { PLAIN } else { BAD },
@@ -174,9 +190,19 @@ fn faults(report: &Report) -> Vec<String> {
         _ if !tunnel.has_key => Some("the tunnel has no key; the agent's log says why".into()),
         [] => None,
         nodes => Some(format!(
-            "no answer through the tunnel from {}; is its UDP port open between the nodes?",
-            cut_short(nodes.iter().map(ToString::to_string).collect()).join(", ")
+            "no answer through the tunnel from {}; is {} open between the nodes?",
+            cut_short(nodes.iter().map(ToString::to_string).collect()).join(", "),
+            match &tunnel.blocked_ports[..] {
+                [] => "its UDP port".into(),
+                ports => format!("UDP port {}", ports.iter().join(" and ")),
+            }
         )),
+    });
+    let unpublished = report.tunnel.iter().flat_map(|tunnel| &tunnel.unpublished).map(|cause| {
+        format!("other nodes may refuse its packets, since it cannot write its ServiceRouteNode: {cause}")
+    });
+    let fence = report.fence_failure.iter().map(|cause| {
+        format!("a pod that starts unseen is not stopped, since nftables refuses the agent's table: {cause}")
     });
     let troubles = report.troubles.iter().map(|trouble| {
         format!("{} routes of {} carry nothing: {}", trouble.count, trouble.route, trouble.why)
@@ -185,5 +211,17 @@ fn faults(report: &Report) -> Vec<String> {
         .watch_failure
         .as_ref()
         .map(|failure| format!("its routes may be out of date, since it cannot follow {failure}"));
-    watch.into_iter().chain(tunnel).chain(troubles).collect()
+    watch.into_iter().chain(tunnel).chain(unpublished).chain(fence).chain(troubles).collect()
+}
+
+fn doubts(report: &Report) -> impl Iterator<Item = String> {
+    let nri = (report.nri == Some(false))
+        .then(|| "without NRI, a new pod's first packets may come before its routes".into());
+    let unheld =
+        report.unheld.iter().map(|pod| format!("pod {pod} was not held until it had its routes"));
+    let left_out = report
+        .left_out
+        .iter()
+        .map(|what| format!("objects over their namespace's allowance count as absent: {what}"));
+    nri.into_iter().chain(unheld).chain(left_out)
 }

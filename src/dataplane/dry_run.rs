@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use super::{Counts, Dataplane, Device, LinkEvent, NotInstalled, Usage, Via};
-use crate::model::{Binding, Grant, Member, NodeId, Route, RouteId, SetId, WorkloadId};
+use super::{Capacity, Counts, Dataplane, Device, LinkEvent, NotInstalled, Protection, Usage, Via};
+use crate::model::{Binding, Grant, Member, NodeId, Route, RouteId, SetId, TunnelEnd, WorkloadId};
 
 pub struct DryRun;
 
@@ -16,8 +16,22 @@ impl Dataplane for DryRun {
         Ok(())
     }
 
-    fn set_node(&mut self, _: NodeId, _: Option<IpAddr>) -> Result<(), NotInstalled> {
+    fn shrink_set(&mut self, _: SetId, _: usize) -> Result<(), NotInstalled> {
         Ok(())
+    }
+
+    fn set_node(&mut self, _: NodeId, _: Option<TunnelEnd>) -> Result<(), NotInstalled> {
+        Ok(())
+    }
+
+    fn set_fence(&mut self, _: Vec<IpAddr>) {}
+
+    fn vouch(&mut self, _: WorkloadId, _: bool) -> Result<(), NotInstalled> {
+        Ok(())
+    }
+
+    fn has_missed(&self, _: WorkloadId) -> bool {
+        false
     }
 
     fn install(&mut self, _: &RouteId, _: &Route) -> Result<(), NotInstalled> {
@@ -72,5 +86,13 @@ impl Dataplane for DryRun {
 
     fn usage(&self) -> Usage {
         Usage::default()
+    }
+
+    fn capacity(&self) -> Capacity {
+        Capacity::UNBOUNDED
+    }
+
+    fn protection(&self) -> Protection {
+        Protection::default()
     }
 }

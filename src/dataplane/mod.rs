@@ -9,7 +9,8 @@ use std::net::{IpAddr, SocketAddr};
 pub use dry_run::DryRun;
 
 use crate::model::{
-    Binding, Grant, Member, Name, NodeId, Protocol, Route, RouteId, SetId, WorkloadId,
+    Binding, Grant, Member, Name, NodeId, NodeKey, Protocol, Route, RouteId, SetId, TunnelEnd,
+    WorkloadId,
 };
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -28,6 +29,8 @@ pub enum NotInstalled {
     Netkit,
     #[error("several veths lead to the pod's addresses; with NRI the runtime says which is its")]
     SeveralVeths,
+    #[error("waiting for the pod's status to give the addresses of a sandbox that exists")]
+    StaleStatus,
     #[error("waiting for the pod's sandbox")]
     NoSandbox,
     #[error("another workload on the same interface has a route for this address and port")]
@@ -40,7 +43,9 @@ pub enum NotInstalled {
         "node {0} does not answer through the tunnel; is its UDP port open, and an agent installed there?"
     )]
     SilentNode(Name),
-    #[error("the producer's node has no Node object to give the tunnel its address")]
+    #[error(
+        "the producer's node has no ServiceRouteNode to give the tunnel its address; is an agent running there?"
+    )]
     UnknownNode,
     #[error("waiting for the policy to be reconciled")]
     Pending,
@@ -143,6 +148,30 @@ pub struct Usage {
     pub maps: Vec<(&'static str, usize, usize)>,
 }
 
+/// How much the kernel has room for.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    pub routes: usize,
+    /// Of the addresses that consumers dial, and entrances.
+    pub guards: usize,
+    /// In all sets together, with each set counted as two at least.
+    pub members: usize,
+}
+
+impl Capacity {
+    pub const UNBOUNDED: Self =
+        Self { routes: usize::MAX, guards: usize::MAX, members: usize::MAX };
+}
+
+/// What protects this node's traffic.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Protection {
+    /// The latest first.
+    pub keys: Box<[NodeKey]>,
+    /// Why the fence is not up, if it should be.
+    pub fence_failure: Option<String>,
+}
+
 /// Every write may be repeated, and costs little when it changes nothing.
 pub trait Dataplane: Send {
     /// Finds the workload's device and hooks it, or with `None` forgets the workload. Its routes
@@ -152,7 +181,20 @@ pub trait Dataplane: Send {
     /// No members is the same as no set.
     fn set_members(&mut self, set: SetId, members: &[Member]) -> Result<(), NotInstalled>;
 
-    fn set_node(&mut self, node: NodeId, address: Option<IpAddr>) -> Result<(), NotInstalled>;
+    /// Keeps only so many of the best members.
+    fn shrink_set(&mut self, set: SetId, size: usize) -> Result<(), NotInstalled>;
+
+    /// A change of this node's own end is followed by all the others.
+    fn set_node(&mut self, node: NodeId, end: Option<TunnelEnd>) -> Result<(), NotInstalled>;
+
+    /// Has the node forward nothing to these addresses for a workload that is not vouched for.
+    fn set_fence(&mut self, addresses: Vec<IpAddr>);
+
+    /// Says whether the workload has every guard that it should. It lapses with the workload's device.
+    fn vouch(&mut self, workload: WorkloadId, is_vouched: bool) -> Result<(), NotInstalled>;
+
+    /// Whether an earlier agent ran here and did not know the workload, and this one does not either.
+    fn has_missed(&self, workload: WorkloadId) -> bool;
 
     /// After an error no new flow gets through, but the address stays guarded if it can.
     fn install(&mut self, id: &RouteId, route: &Route) -> Result<(), NotInstalled>;
@@ -194,4 +236,8 @@ pub trait Dataplane: Send {
     fn counts(&self, id: &RouteId) -> Option<Counts>;
 
     fn usage(&self) -> Usage;
+
+    fn capacity(&self) -> Capacity;
+
+    fn protection(&self) -> Protection;
 }

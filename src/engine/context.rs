@@ -94,7 +94,10 @@ impl Context {
             self.metrics.added(&subject);
         }
         let is_small = consumer.is_some()
-            || matches!(subject, Subject::Of(_, Part::Consumer(_)) | Subject::Set(_));
+            || matches!(
+                subject,
+                Subject::Of(_, Part::Consumer(_) | Part::Entrances(_)) | Subject::Set(_)
+            );
         if lane == Lane::Urgent && is_small && self.inline.len() < MAX_INLINE {
             self.inline.push((subject, consumer));
         }

@@ -17,6 +17,7 @@ mod ledger;
 mod metrics;
 mod nodes;
 mod queue;
+mod shares;
 mod source;
 
 use std::time::Instant;
@@ -36,6 +37,9 @@ use crate::model::{Key, NodeId, SetId, Trouble};
 use context::MAX_INLINE;
 use metrics::Metrics;
 use nodes::Nodes;
+
+/// The cause of a requeue after another tenant has taken room in a full table.
+const DISPLACED: &str = "displaced";
 
 pub struct Engine<S> {
     pub sources: S,
@@ -58,7 +62,7 @@ impl<S: Sources> Engine<S> {
             now: Timestamp::UNIX_EPOCH,
             has_started: false,
             queue: Queue::default(),
-            ledger: Ledger::new(dataplane),
+            ledger: Ledger::new(dataplane, sources.all().map(|source| source.id()).collect()),
             changes: Changes::default(),
             budget: Budget::AGENT,
             nodes: Nodes::new(node),
@@ -74,6 +78,7 @@ impl<S: Sources> Engine<S> {
     pub fn start(&mut self, now: Timestamp) {
         self.cx.now = now;
         self.write_nodes();
+        self.cx.declare_causes([DISPLACED].into_iter());
         self.tell_sources(|source, cx| source.start(cx));
         for subject in self.subjects() {
             let started = Instant::now();
@@ -85,7 +90,7 @@ impl<S: Sources> Engine<S> {
                 self.cx.queue.push_retry(&subject);
             }
         }
-        self.queue_failed_sets();
+        self.queue_failures();
         (self.cx.has_started, self.cx.changes.report) = (true, true);
         let unhooked = self.cx.ledger.dataplane.take_over();
         self.follow_links(&unhooked);
@@ -144,6 +149,7 @@ impl<S: Sources> Engine<S> {
                 _ => {}
             }
         }
+        self.queue_failures();
     }
 
     /// The next subject to give to the scheduler, if its window has room.
@@ -161,7 +167,7 @@ impl<S: Sources> Engine<S> {
         let went_in = item.is_some_and(|item| self.update(subject, item));
         let result = self.retry(subject);
         self.settle();
-        self.queue_failed_sets();
+        self.queue_failures();
         // Otherwise it ran inline after it had been handed out.
         if queued.is_some() || has_failed_before {
             self.cx.metrics.reconciled(subject, queued, started, went_in, result.is_ok());
@@ -236,9 +242,19 @@ impl<S: Sources> Engine<S> {
         }
     }
 
-    fn queue_failed_sets(&mut self) {
+    fn queue_failures(&mut self) {
         for set in self.cx.ledger.take_newly_failed_sets() {
             self.cx.queue.push_retry(&Subject::Set(set));
+        }
+        for (source, consumer) in self.cx.ledger.take_displaced() {
+            if let Some(part) = self.source(source).subject_of(consumer) {
+                self.cx.requeue(
+                    Subject::Of(source, part),
+                    Scope::Everything,
+                    Lane::Bulk,
+                    DISPLACED,
+                );
+            }
         }
     }
 

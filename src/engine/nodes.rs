@@ -36,11 +36,12 @@ impl<S: Sources> Engine<S> {
         if old == new || !self.cx.has_started {
             return;
         }
-        // This node's own addresses decide which family reaches the others.
+        // This node's own addresses and keys decide how it reaches the others.
         if id == self.cx.nodes.own && new.is_some() {
             self.write_nodes();
+        } else {
+            self.write_node(id);
         }
-        self.write_node(id);
         // A route to a node counts as installed only while that node exists.
         if self.cx.ledger.leads_to(id) && old.is_some() != new.is_some() {
             self.review_routes_through(&Via::Fabric);
@@ -48,15 +49,16 @@ impl<S: Sources> Engine<S> {
     }
 
     pub(super) fn write_nodes(&mut self) {
-        for id in self.cx.nodes.known.keys().copied().collect_vec() {
+        let own = self.cx.nodes.own;
+        for id in self.cx.nodes.known.keys().copied().sorted_by_key(|&id| id != own) {
             self.write_node(id);
         }
     }
 
     fn write_node(&mut self, id: NodeId) {
         let [node, own] = [id, self.cx.nodes.own].map(|id| self.cx.nodes.get(id));
-        let address = node.and_then(|node| node.tunnel_end(own.unwrap_or(node)));
-        if let Err(error) = self.cx.ledger.dataplane.set_node(id, address) {
+        let end = node.and_then(|node| node.tunnel_end(own));
+        if let Err(error) = self.cx.ledger.dataplane.set_node(id, end) {
             warn!(node = ?node.map(|node| &node.name), %error, "cannot enter a node's address");
         }
     }
@@ -71,6 +73,16 @@ impl<S: Sources> Engine<S> {
     pub fn silent_nodes(&self) -> Vec<Name> {
         let nodes = self.cx.nodes.silent.iter().filter_map(|&id| self.cx.nodes.get(id));
         nodes.map(|node| node.name.clone()).sorted().collect()
+    }
+
+    /// The UDP ports that the tunnel to and from the silent peers needs.
+    pub fn silent_ports(&self, clear_port: u16) -> Vec<u16> {
+        let nodes = &self.cx.nodes;
+        let port_of = |id| Some(nodes.get(id)?.keys.first()?.port);
+        let ports = nodes.silent.iter().flat_map(|&id| {
+            port_of(id).zip(port_of(nodes.own)).map_or([clear_port; 2], Into::into)
+        });
+        ports.sorted().dedup().collect()
     }
 
     pub fn set_silent(&mut self, silent: HashSet<NodeId>) {

@@ -26,6 +26,8 @@ pub enum Subject {
 pub enum Part {
     Grantor(Key),
     Consumer(WorkloadId),
+    /// Where other nodes may open flows to the producers here, for one Service or policy.
+    Entrances(Key),
     /// The work that did not fit in its events' steps.
     Backlog,
 }
@@ -48,6 +50,7 @@ impl fmt::Display for Subject {
         match self {
             Self::Of(_, Part::Grantor(key)) => write!(f, "{key}"),
             Self::Of(_, Part::Consumer(id)) => write!(f, "consumer {:016x}", id.0),
+            Self::Of(_, Part::Entrances(key)) => write!(f, "entrances of {key}"),
             Self::Of(_, Part::Backlog) => write!(f, "(backlog)"),
             Self::Set(id) => write!(f, "{:016x}", id.0),
         }

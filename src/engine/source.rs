@@ -56,6 +56,9 @@ pub trait Source: ProducerSets {
     /// Serves one consumer ahead of a long reconcile that would reach it later.
     fn reconcile_consumer(&mut self, _consumer: &Key, _cx: &mut Context) {}
 
+    /// The subject whose reconcile writes this consumer's routes.
+    fn subject_of(&self, consumer: WorkloadId) -> Option<Part>;
+
     fn has_failed(&self, subject: &Part, cx: &Context) -> bool;
 
     /// Tries again whatever the subject has left failed, and returns a failure that remains.

@@ -8,7 +8,7 @@ use kube::api::ApiResource;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::{Workloads, parse};
+use crate::api::{Kind, Object, Workloads, parse};
 use crate::k8s::watch::{Collection, Failure, Head, change};
 use crate::model::clock::Shift;
 use crate::model::{Key, Name, Trouble, hash};
@@ -20,6 +20,8 @@ pub const MOST_LISTED: usize = 64;
 const LIFETIME: SignedDuration = SignedDuration::from_secs(45);
 const NODE: &str = "serviceroute.dev/node";
 const REPORT: &str = "serviceroute.dev/report";
+/// A label that the last release's agents lack, since they have no ServiceRouteNodes.
+const PUBLISHES_NODE: &str = "serviceroute.dev/publishes-node";
 
 #[derive(Clone, Debug)]
 pub struct Lease {
@@ -49,6 +51,12 @@ pub struct Report {
     pub troubles: Vec<Trouble>,
     /// Why it is not hearing of changes, while it is not.
     pub watch_failure: Option<String>,
+    /// Pods with routes that started without waiting for them.
+    pub unheld: Vec<String>,
+    /// Why such pods' packets are not stopped, if they are not.
+    pub fence_failure: Option<String>,
+    /// The namespaces that are over their allowance, and what is left out of each.
+    pub left_out: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +64,14 @@ pub struct Report {
 pub struct Tunnel {
     pub has_key: bool,
     pub unreachable: Vec<Name>,
+    /// The UDP ports that the tunnel to those needs.
+    pub blocked_ports: Vec<u16>,
+    /// It has a WireGuard key.
+    pub encrypted: bool,
+    /// It speaks to no node that has none.
+    pub requires_encryption: bool,
+    /// Why the other nodes have not been told of this one, if they have not.
+    pub unpublished: Option<String>,
 }
 
 pub fn collection(namespace: &str) -> Collection {
@@ -63,7 +79,18 @@ pub fn collection(namespace: &str) -> Collection {
 }
 
 pub async fn list(client: &kube::Client, namespace: &str) -> Result<Vec<Lease>, Failure> {
-    let (collection, mut leases) = (collection(namespace), Vec::new());
+    list_of(client, collection(namespace)).await
+}
+
+/// Whether an agent of the last release has a Lease.
+pub async fn has_earlier_agents(client: &kube::Client, namespace: &str) -> Result<bool, Failure> {
+    const SAMPLE: u32 = 32;
+    let earlier = collection(namespace).with_labels(format!("!{PUBLISHES_NODE}")).sample(SAMPLE);
+    Ok(!list_of(client, earlier).await?.is_empty())
+}
+
+async fn list_of(client: &kube::Client, collection: Collection) -> Result<Vec<Lease>, Failure> {
+    let mut leases = Vec::new();
     let add = |head: Head<'_>, json: &str| {
         leases.extend(
             change(&collection, |_, json| Lease::decode(json), head.key(), json)
@@ -74,6 +101,13 @@ pub async fn list(client: &kube::Client, namespace: &str) -> Result<Vec<Lease>, 
     };
     collection.list(client, add).await?;
     Ok(leases)
+}
+
+/// An owner reference to the Node, with which what its agent writes goes when the node does.
+pub async fn node_as_owner(client: &kube::Client, node: &str) -> Result<Option<Value>, Failure> {
+    let json = Collection::of(Kind::NODE).get(client, node).await?;
+    let uid = json.and_then(|json| parse::<Object>(&json).ok()).map(|node| node.metadata.uid);
+    Ok(uid.map(|uid| json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid})))
 }
 
 pub fn policies_digest<'a>(policies: impl Iterator<Item = &'a Key>) -> String {
@@ -94,18 +128,17 @@ impl Lease {
     }
 
     /// Its path and its object.
-    pub fn encode(&self, namespace: &str, node_uid: Option<&str>) -> (String, Value) {
+    pub fn encode(&self, namespace: &str, owner: Option<&Value>) -> (String, Value) {
         let name = match format!("serviceroute-{}", self.node) {
             name if name.len() <= 253 => name,
             _ => format!("serviceroute-{:016x}", hash(&[self.node.as_bytes()])),
         };
-        let owner = node_uid
-            .map(|uid| json!({"apiVersion": "v1", "kind": "Node", "name": self.node, "uid": uid}));
         let object = json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
             "metadata": {
                 "name": name,
+                "labels": {PUBLISHES_NODE: "true"},
                 "annotations": {NODE: self.node, REPORT: json!(self.report).to_string()},
                 "ownerReferences": owner.as_slice(),
             },

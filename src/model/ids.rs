@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use sha2::{Digest, Sha256};
 
-use super::Target;
+use super::{Key, Target};
 
 /// An attachment or a pod. The tunnel carries it, so every release works it out alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,6 +16,21 @@ impl WorkloadId {
     /// three bits are left for the marks of a hop.
     pub fn of(namespace: &str, uid: &str) -> Self {
         Self(hash(&[namespace.as_bytes(), uid.as_bytes()]) >> 3)
+    }
+
+    /// Stands in for a consumer as the holder of an object's entrances. No UID has a space.
+    pub fn of_entrances(kind: &str, key: &Key) -> Self {
+        Self::of(key.namespace(), &format!("{kind} {}", key.name()))
+    }
+}
+
+/// A namespace, however many workloads it has. Full tables are shared out among tenants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TenantId(pub u32);
+
+impl TenantId {
+    pub fn of(namespace: &str) -> Self {
+        Self(hash(&[namespace.as_bytes()]) as u32)
     }
 }
 

@@ -11,9 +11,9 @@ mod report;
 mod route;
 pub mod step;
 
-pub use ids::{Grant, NodeId, SetId, WorkloadId, hash};
+pub use ids::{Grant, NodeId, SetId, TenantId, WorkloadId, hash};
 pub use key::Key;
-pub use node::Node;
+pub use node::{Encryption, Node, NodeKey, TunnelEnd};
 pub use report::{Installation, Judgement, Miss, Packets, Trouble};
 pub use route::{
     Access, Binding, Host, Member, Pick, Place, Protocol, RANKS, RateLimit, Route, RouteId,

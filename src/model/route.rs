@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Name, NodeId, SetId, WorkloadId};
+use super::{Grant, Name, NodeId, SetId, TenantId, WorkloadId};
 
 /// New flows go to the members of the lowest rank that has one in reach.
 pub const RANKS: usize = 4;
@@ -70,17 +70,24 @@ pub struct RouteId {
     pub inbound: Option<Grant>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Route {
+    /// Whose share it and its flows count against.
+    pub tenant: TenantId,
     /// The consumer's packets to the address never reach the node's routing table.
     pub is_guarded: bool,
     pub access: Option<Access>,
     /// The producers on this node that answer from the service's address.
     pub hosts: Vec<Host>,
+    /// A producer on this node to which other nodes may open flows at the target, through the tunnel.
+    pub entrance: Option<WorkloadId>,
 }
 
 impl Route {
-    pub const REFUSAL: Self = Self { is_guarded: true, access: None, hosts: Vec::new() };
+    /// It guards its address, and leads nowhere.
+    pub fn refusal(tenant: TenantId) -> Self {
+        Self { tenant, is_guarded: true, access: None, hosts: Vec::new(), entrance: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -168,8 +175,8 @@ pub enum Place {
     Contested(Name),
     /// The file of a pod's network namespace, as the runtime gave it.
     Sandbox(PathBuf),
-    /// Whichever veth leads to the pod's addresses.
-    Unreported,
+    /// Whichever veth leads to the pod's addresses, unless it is newer than this, when the pod is last known to have had them.
+    Unreported(Option<Timestamp>),
     /// Likewise, but only the veth that it has had. A terminating pod gets no new sandbox, so a new
     /// veth with its address is another's.
     Ending,
@@ -181,6 +188,6 @@ impl Place {
     }
 
     pub fn is_unreported(&self) -> bool {
-        matches!(self, Self::Unreported | Self::Ending)
+        matches!(self, Self::Unreported(_) | Self::Ending)
     }
 }

@@ -24,6 +24,20 @@ impl Update {
         })
     }
 
+    /// About how many bytes of its namespace's allowance it takes, given its JSON's length.
+    pub fn weight(&self, length: usize) -> usize {
+        /// A platform's own namespace holds any number of ordinary objects.
+        const ORDINARY: usize = 16 * 1024;
+        match self {
+            Self::Pods(update) => update.weight(),
+            // What is kept of these is selectors and labels, which take about as much room as their description.
+            Self::Attachments(update) if length > ORDINARY => {
+                format!("{update:?}").len().saturating_sub(ORDINARY)
+            }
+            Self::Attachments(_) => 0,
+        }
+    }
+
     pub fn removal(kind: Kind, key: Key) -> Self {
         match kind {
             Kind::Platform(kind) => {

@@ -1,11 +1,13 @@
 //! The product from outside: the real binary against a real API server and the real kernel.
 
 mod frames;
+mod guest;
 mod harness;
 mod hook;
 mod probes;
 mod site;
 
+mod boundary;
 mod cluster;
 mod commands;
 mod faults;
@@ -34,6 +36,7 @@ fn main() -> std::process::ExitCode {
         // The slowest come first, so that they overlap the rest.
         faults::scenarios(),
         traffic::scenarios(),
+        boundary::scenarios(),
         services::scenarios(),
         spread::scenarios(),
         isolation::scenarios(),

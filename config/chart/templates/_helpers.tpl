@@ -87,11 +87,14 @@ which is left out as it is in the kustomize folders.
 */}}
 {{- define "serviceroute.settings" -}}
 {{- $v := .Values -}}
+{{- /* YAML reads a bare off as false. */ -}}
+{{- $encryption := eq (toString $v.tunnelEncryption) "false" | ternary "off" ($v.tunnelEncryption | default "auto") -}}
 {{- range list
   (list "workloads" "WORKLOADS" ($v.workloads | sortAlpha | join ",") "attachments")
   (list "ports.metrics" "METRICS_ADDR" (printf "[::]:%d" (int $v.ports.metrics)) "[::]:9180")
   (list "ports.admin" "ADMIN_ADDR" (printf "127.0.0.1:%d" (int $v.ports.admin)) "127.0.0.1:9181")
   (list "ports.tunnel" "TUNNEL_PORT" (int $v.ports.tunnel) "8479")
+  (list "tunnelEncryption" "TUNNEL_ENCRYPTION" $encryption "auto")
   (list "transport" "TRANSPORT" $v.transport "srv6")
   (list "fabricInterfaces" "FABRIC_INTERFACE" (join "," $v.fabricInterfaces) "")
   (list "checkSources" "CHECK_SOURCES" $v.checkSources "false")

@@ -6,7 +6,8 @@ object that it did not create, so another project's CRD stops the install and is
 {{- range regexSplit "(?m)^---$" (.Files.Get "files/crds.yaml") -1 }}
 {{- with $crd := fromYaml . }}
 {{- $workload := get $workloadOf $crd.spec.group | required (print "no workload uses " $crd.spec.group) }}
-{{- if and (has $workload $.Values.workloads) (get $.Values.crds $workload) }}
+{{- $isTunnels := and (eq $crd.spec.names.kind "ServiceRouteNode") (eq $.Values.transport "vxlan") }}
+{{- if and (or $isTunnels (has $workload $.Values.workloads)) (get $.Values.crds $workload) }}
 {{- $kept := dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep")) }}
 ---
 {{ merge $crd $kept | toYaml }}

@@ -7,6 +7,7 @@ use lab::builtin::{node, pod};
 use lab::model::for_seeds;
 use lab::objects::{attachment, endpoint, router, vrf};
 use lab::pods::{route, service, slices};
+use serde_json::json;
 
 use super::*;
 use crate::testing::operations;
@@ -26,6 +27,9 @@ enum Dimension {
     Entries,
     Pods,
     Nodes,
+    /// Of one Service, and of one pod.
+    Ports,
+    Labels,
 }
 
 #[derive(Clone, Debug)]
@@ -124,9 +128,17 @@ impl Shape {
             let service = service(&format!("big/unused-{number}"));
             slices(&service, &entries[..1]).into_iter().chain([service])
         };
+        let labelled = |pod: Object| {
+            self.each(Dimension::Labels)
+                .fold(pod, |pod, number| pod.label(&format!("l{number}"), "x"))
+        };
+        let ports = self
+            .each(Dimension::Ports)
+            .map(|port| json!({"name": format!("p{port}"), "protocol": "TCP", "port": 80 + port}))
+            .collect_vec();
         vec![
             self.each(Dimension::Pods)
-                .map(|number| pod(&format!("big/web-{number}"), &["10.9.0.2"]))
+                .map(|number| labelled(pod(&format!("big/web-{number}"), &["10.9.0.2"])))
                 .collect(),
             self.each(Dimension::Routes).map(to_big).collect(),
             self.each(Dimension::Services).flat_map(unused).collect(),
@@ -135,8 +147,8 @@ impl Shape {
                     node(&format!("node-{number}"), &format!("10.7.0.{number}"), "192.0.2.1")
                 })
                 .collect(),
-            slices(&service("big/store"), &entries).into(),
-            vec![service("big/store")],
+            slices(&service("big/store"), &entries).map(|slice| slice.set("/ports", &ports)).into(),
+            vec![service("big/store").set("/spec/ports", &ports)],
             vec![Object::new("v1", "Namespace", "big").label("size", "big")],
         ]
     }
@@ -188,7 +200,7 @@ fn search(budget: Budget, check: impl Fn(Dimension, &Object, bool, [[usize; 2]; 
     static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
     let dimensions = <Dimension as strum::IntoEnumIterator>::iter().collect_vec();
-    for_seeds(30, |seed| {
+    for_seeds(36, |seed| {
         let dimension = dimensions[seed as usize % dimensions.len()];
         let shape = Shape::draw(&mut fastrand::Rng::with_seed(seed)).grown(dimension);
         let [(small, loud), (large, _)] =

@@ -6,9 +6,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::dataplane::{Counts, Dataplane, Device, LinkEvent, NotInstalled, Usage, Via};
+use crate::dataplane::{
+    Capacity, Counts, Dataplane, Device, LinkEvent, NotInstalled, Protection, Usage, Via,
+};
+use crate::model::index::Edit;
 use crate::model::{
-    Binding, Grant, Member, Name, NodeId, Place, Route, RouteId, SetId, WorkloadId,
+    Binding, Grant, Member, Name, NodeId, Place, Route, RouteId, SetId, TunnelEnd, WorkloadId,
 };
 
 #[derive(Clone, Default)]
@@ -21,6 +24,10 @@ pub struct Kernel {
     pub bindings: BTreeMap<WorkloadId, Binding>,
     pub nodes: BTreeMap<NodeId, IpAddr>,
     pub interfaces: BTreeSet<Name>,
+    pub entrances: BTreeSet<RouteId>,
+    pub vouched: BTreeSet<WorkloadId>,
+    pub fence: Vec<IpAddr>,
+    pub capacity: Option<Capacity>,
     pub is_failing: bool,
     /// The routes that it refused to remove, and still has.
     pub stuck: BTreeSet<RouteId>,
@@ -54,6 +61,7 @@ impl Kernel {
             return Err(NotInstalled::Kernel("out of order".into()));
         }
         self.stuck.remove(id);
+        self.entrances.remove(id);
         self.operations.extend(self.routes.remove(id).map(|_| Operation::Remove(id.consumer)));
         Ok(())
     }
@@ -63,7 +71,10 @@ impl Dataplane for Fake {
     fn bind(&mut self, workload: WorkloadId, binding: Option<Binding>) -> Result<(), NotInstalled> {
         let mut kernel = self.0.lock();
         kernel.bindings.remove(&workload);
-        let Some(binding) = binding else { return Ok(()) };
+        let Some(binding) = binding else {
+            kernel.vouched.remove(&workload);
+            return Ok(());
+        };
         kernel.bindings.insert(workload, binding);
         kernel.reach(workload)
     }
@@ -82,15 +93,40 @@ impl Dataplane for Fake {
         Ok(())
     }
 
-    fn set_node(&mut self, node: NodeId, address: Option<IpAddr>) -> Result<(), NotInstalled> {
+    fn shrink_set(&mut self, set: SetId, size: usize) -> Result<(), NotInstalled> {
+        self.0.lock().sets.entry(set).and_modify(|members| members.truncate(size));
+        Ok(())
+    }
+
+    fn set_node(&mut self, node: NodeId, end: Option<TunnelEnd>) -> Result<(), NotInstalled> {
         let nodes = &mut self.0.lock().nodes;
         nodes.remove(&node);
-        nodes.extend(address.map(|address| (node, address)));
+        nodes.extend(end.map(|end| (node, end.address)));
         Ok(())
+    }
+
+    fn set_fence(&mut self, addresses: Vec<IpAddr>) {
+        self.0.lock().fence = addresses;
+    }
+
+    fn vouch(&mut self, workload: WorkloadId, is_vouched: bool) -> Result<(), NotInstalled> {
+        Edit::when(is_vouched).apply(&mut self.0.lock().vouched, &workload);
+        Ok(())
+    }
+
+    fn has_missed(&self, _: WorkloadId) -> bool {
+        false
     }
 
     fn install(&mut self, id: &RouteId, route: &Route) -> Result<(), NotInstalled> {
         let mut kernel = self.0.lock();
+        if route.entrance.is_some() {
+            if kernel.is_failing && !kernel.entrances.contains(id) {
+                return Err(NotInstalled::MapFull("guards"));
+            }
+            kernel.entrances.insert(*id);
+            return Ok(());
+        }
         if let Some(Err(why)) = id.inbound.is_none().then(|| kernel.reach(id.consumer)) {
             return kernel.remove(id).and(Err(why));
         }
@@ -124,7 +160,8 @@ impl Dataplane for Fake {
     }
 
     fn verify(&mut self, id: &RouteId) -> bool {
-        self.0.lock().routes.contains_key(id)
+        let kernel = self.0.lock();
+        kernel.routes.contains_key(id) || kernel.entrances.contains(id)
     }
 
     /// Each change makes the link appear or go.
@@ -168,5 +205,13 @@ impl Dataplane for Fake {
 
     fn usage(&self) -> Usage {
         Usage::default()
+    }
+
+    fn capacity(&self) -> Capacity {
+        self.0.lock().capacity.unwrap_or(Capacity::UNBOUNDED)
+    }
+
+    fn protection(&self) -> Protection {
+        Protection::default()
     }
 }

@@ -5,6 +5,7 @@ mod fake;
 mod pod_properties;
 mod pods;
 mod properties;
+mod shares;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,7 +44,10 @@ struct Rig {
 
 impl Rig {
     fn start(world: World, mode: Mode) -> Self {
-        let kernel = Fake::default();
+        Self::start_on(Fake::default(), world, mode)
+    }
+
+    fn start_on(kernel: Fake, world: World, mode: Mode) -> Self {
         let named = world.all("VPCAttachment").map(Object::host_interface);
         kernel.0.lock().interfaces = named.chain(INTERFACES).map(Name::from).collect();
         let dataplane = Box::new(kernel.clone());
@@ -171,7 +175,7 @@ fn a_policy_in_conflict_loses_its_routes_before_any_reconcile() {
     rig.apply(&[Change::Put(rival.clone())]);
     assert_eq!(
         rig.kernel.0.lock().routes.values().collect::<Vec<_>>(),
-        [&crate::model::Route::REFUSAL]
+        [&crate::model::Route::refusal(crate::model::TenantId::of("blue"))]
     );
     assert_eq!(rig.drain(), ["refuse blue/web", "remove blue/web"]);
     rig.apply(&[Change::Put(rival.selecting("dns", "other"))]);

@@ -5,7 +5,7 @@ use lab::model::{Access, Generator, NODES, Planner, for_seeds};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{Member, NodeId, Pick, RouteId};
+use crate::model::{Member, NodeId, Pick, RouteId, Target};
 use crate::sources::pods::{ID, pod_subject};
 
 const STEPS: usize = 120;
@@ -22,7 +22,7 @@ impl Rig {
     }
 
     /// What the kernel gives one pod, in the naive planner's form.
-    fn access(&self, pod: WorkloadId) -> BTreeMap<String, Access> {
+    pub(super) fn access(&self, pod: WorkloadId) -> BTreeMap<String, Access> {
         let kernel = self.kernel.0.lock();
         let describe = |member: &Member| {
             let node = member
@@ -94,6 +94,30 @@ impl Rig {
             )
         });
         assert_eq!(kernel.nodes, ends.collect());
+        let entrance = |(namespace, entrance): (&str, String)| {
+            let (uid, address, protocol, port): (String, _, _, _) =
+                serde_json::from_str(&entrance).unwrap();
+            (WorkloadId::of(namespace, &uid).0, Target { address, protocol, port })
+        };
+        assert_eq!(
+            kernel
+                .entrances
+                .iter()
+                .map(|id| (id.inbound.unwrap().0, id.target))
+                .collect::<BTreeSet<_>>(),
+            naive.entrances(NODE).into_iter().map(entrance).collect()
+        );
+        let fenced =
+            naive.service_routes().flat_map(|route| route["spec"]["addresses"].as_array().unwrap());
+        assert_eq!(
+            kernel.fence.iter().map(ToString::to_string).collect::<BTreeSet<_>>(),
+            fenced.map(|address| address.as_str().unwrap().into()).collect()
+        );
+        let is_known = |pod: &&Object| self.world.get("Namespace", "", pod.namespace()).is_some();
+        assert_eq!(
+            kernel.vouched,
+            naive.pods_on(NODE).filter(is_known).map(|pod| name(pod).0).collect()
+        );
         drop(kernel);
 
         let plans = self.document().cluster_service_routes;
@@ -193,7 +217,10 @@ fn pods_view(planner: Planner<'_>, pod: WorkloadId, kind: &str) -> Value {
     };
     match kind {
         "Pod" => json!([pod["metadata"]["labels"], pod["status"]["podIPs"]]),
-        "Namespace" => routes.map(Object::name).collect(),
+        "Namespace" => json!([
+            planner.world.get(kind, "", pod.namespace()).is_some(),
+            routes.map(Object::name).collect::<Value>()
+        ]),
         "Service" => routes.map(service).collect(),
         _ => Value::Null,
     }
@@ -256,6 +283,7 @@ fn exact_an_event_requeues_the_pods_that_read_it_and_the_sets_of_its_service() {
                     Subject::Of(ID, Part::Grantor(key)) => services
                         .contains(&rig.controller.sources.pods.store().route(key).unwrap().service),
                     Subject::Of(ID, Part::Consumer(_)) => true,
+                    Subject::Of(ID, Part::Entrances(_)) => true,
                     Subject::Of(..) => false,
                 };
                 assert!(is_affected && old != new, "{subject} after {change:?}");

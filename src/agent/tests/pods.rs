@@ -55,7 +55,7 @@ fn a_late_stop_of_an_earlier_sandbox_leaves_the_new_one_bound() {
         rig.drain();
         rig.kernel.0.lock().bindings.get(&name(&web).0).map(|binding| binding.place.clone())
     };
-    assert_eq!(place(&mut rig), Some(Place::Unreported));
+    assert_eq!(place(&mut rig), Some(Place::Unreported(None)));
     rig.controller.with(|sources, cx| sources.pods.run_sandbox(sandbox("second", &web), cx));
     rig.controller.with(|sources, cx| sources.pods.stop_sandbox(name(&web).0, "first", cx));
     assert_eq!(place(&mut rig), Some(Place::Sandbox("second".into())));

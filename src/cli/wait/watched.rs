@@ -27,7 +27,7 @@ const BATCH: Duration = Duration::from_millis(100);
 
 enum Received {
     Object(Kind, Event<(Update, Option<Vec<Acknowledgment>>)>),
-    Lease(Event<Option<Lease>>),
+    Lease(Box<Event<Option<Lease>>>),
 }
 
 pub struct Watched {
@@ -76,7 +76,9 @@ impl Watched {
                 kinds.iter().map(|kind| kind.name()),
                 &mut Registry::default(),
             ),
-            received: select_all(objects.chain([leases.map(Received::Lease).boxed()])),
+            received: select_all(
+                objects.chain([leases.map(|event| Received::Lease(event.into())).boxed()]),
+            ),
         }
     }
 
@@ -85,7 +87,7 @@ impl Watched {
         let end = Instant::now() + BATCH;
         while let Ok(Some(received)) = timeout_at(end, self.received.next()).await {
             match received {
-                Received::Lease(event) => self.note_leases(event),
+                Received::Lease(event) => self.note_leases(*event),
                 Received::Object(kind, event) => {
                     for Change { key, object } in
                         self.watches.observe(kind.name(), event, Timestamp::now())

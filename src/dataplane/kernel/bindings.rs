@@ -10,6 +10,7 @@ use super::maps::{Table, failure};
 use super::veths::{Inside, Veths};
 use crate::dataplane::{Device, Link, LinkEvent, NotInstalled, Via};
 use crate::model::index::{Edit, Index};
+use crate::model::key::fingerprint;
 use crate::model::{Binding, Name, Place, WorkloadId};
 
 pub struct Bindings {
@@ -40,6 +41,10 @@ struct Bound {
     /// A set or a route has named it.
     is_member: bool,
     entry: Result<Workload, NotInstalled>,
+    /// The last try to find its device failed, and it keeps the one that it had.
+    is_stale: bool,
+    /// The binding under which it last had a veth. Only a later status can lead to another.
+    spent: Option<u64>,
     sources: Vec<Guard>,
     /// What a sandbox had when it was first seen, if nobody has said what it was given.
     first_addresses: Option<Box<[IpAddr]>>,
@@ -86,6 +91,16 @@ impl Bindings {
         self.interfaces.index(self.bound.get(&workload)?.interface.as_ref()?)
     }
 
+    /// By this agent or an earlier one.
+    pub fn is_entered(&self, workload: WorkloadId) -> bool {
+        self.table.get(&workload.0).is_some()
+    }
+
+    pub fn vouch(&mut self, id: WorkloadId, is_vouched: bool) -> Result<(), NotInstalled> {
+        let name = self.bound.get(&id).and_then(|bound| bound.interface.as_ref());
+        name.map_or(Ok(()), |name| self.interfaces.vouch(name, id, is_vouched))
+    }
+
     pub fn checks_source(&self, workload: WorkloadId) -> bool {
         self.bound.get(&workload).is_some_and(|bound| bound.binding.checks_source)
     }
@@ -98,7 +113,9 @@ impl Bindings {
     ) -> Result<(), NotInstalled> {
         let Some(binding) = binding else { return self.unbind(id, guards) };
         match self.bound.get_mut(&id) {
-            Some(old) if old.binding == binding && old.entry.is_ok() => return Ok(()),
+            Some(old) if old.binding == binding && old.entry.is_ok() && !old.is_stale => {
+                return Ok(());
+            }
             Some(old) => {
                 if let Some(alias) = old.binding.alias.filter(|&alias| Some(alias) != binding.alias)
                 {
@@ -118,6 +135,8 @@ impl Bindings {
                     is_producer,
                     is_member: false,
                     entry,
+                    is_stale: false,
+                    spent: None,
                     sources,
                     first_addresses: None,
                 };
@@ -162,6 +181,7 @@ impl Bindings {
         let Some(bound) = self.bound.get_mut(&id) else { return };
         bound.is_producer = true;
         if !std::mem::replace(&mut bound.is_member, true)
+            || bound.is_stale
             || bound.entry.as_ref().is_err_and(NotInstalled::is_failure)
         {
             let _ = self.resolve(id, guards);
@@ -213,7 +233,21 @@ impl Bindings {
         let Some(mut bound) = self.bound.remove(&id) else { return Ok(()) };
         let old_sources = std::mem::take(&mut bound.sources);
         let old_interface = bound.entry.as_ref().ok().map(|entry| entry.interface);
-        bound.entry = self.enter(id, &mut bound, guards);
+        let (old_name, old_veth) = (bound.interface.clone(), bound.veth);
+        let entry = self.enter(id, &mut bound, guards);
+        bound.is_stale = entry.as_ref().is_err_and(NotInstalled::is_failure)
+            && bound.entry.as_ref().is_ok_and(|old| is_plugged_in(&self.interfaces, old))
+            && bound.binding.place.is_pod()
+            && bound.interface == old_name
+            && old_name.is_some_and(|name| self.interfaces.device(&name).is_some());
+        if bound.is_stale {
+            guards.release(&std::mem::replace(&mut bound.sources, old_sources));
+            self.pods.insert(old_veth, id);
+            bound.veth = old_veth;
+            self.bound.insert(id, bound);
+            return entry.map(drop);
+        }
+        bound.entry = entry;
         let interface = bound.entry.as_ref().ok().map(|entry| entry.interface);
         self.has_withdrawn |= old_interface.is_some() && old_interface != interface;
         self.keep_deleted(|_, entry| Some(entry.interface) != interface);
@@ -235,11 +269,14 @@ impl Bindings {
     ) -> Result<Workload, NotInstalled> {
         let name = match &bound.binding.place {
             Place::Interface(name) | Place::Contested(name) => Ok(name.clone()),
-            Place::Sandbox(_) | Place::Unreported | Place::Ending => {
+            Place::Sandbox(_) | Place::Unreported(_) | Place::Ending => {
                 self.find_veth(id, bound, guards)
             }
         };
-        self.keep_hooked(id, bound, name.clone().ok());
+        // A failure to ask says nothing against the veth that it has.
+        if !name.as_ref().is_err_and(NotInstalled::is_failure) {
+            self.keep_hooked(id, bound, name.clone().ok());
+        }
         let (name, binding, is_pod) = (name?, &bound.binding, bound.binding.place.is_pod());
         if matches!(binding.place, Place::Contested(_)) {
             return Err(NotInstalled::SharedInterface(name));
@@ -290,6 +327,10 @@ impl Bindings {
 
     fn keep_hooked(&mut self, id: WorkloadId, bound: &mut Bound, name: Option<Name>) {
         let old = std::mem::replace(&mut bound.interface, name.clone());
+        if let Some(left) = old.as_ref().filter(|_| old != name) {
+            // It fails only if the interface has gone.
+            let _ = self.interfaces.vouch(left, id, false);
+        }
         for (edit, name) in [(Edit::Remove, old), (Edit::Add, name)] {
             let Some(name) = name else { continue };
             self.by_interface.edit(edit, &name, &id);
@@ -322,6 +363,8 @@ impl Bindings {
         }
         let earlier = entry.and_then(|entry| self.interfaces.with_id(entry.interface));
         let earlier = earlier.filter(|link| was_bound || !self.pods.contains_key(&link.index));
+        let has_lost_it =
+            !was_bound || self.interfaces.links().all(|link| link.index != bound.veth);
         let link: Link = match (reported, earlier) {
             (Ok(Some(link)), _) => link,
             (_, Some(link)) => link.clone(),
@@ -329,16 +372,27 @@ impl Bindings {
             (Ok(None), None) if bound.binding.place == Place::Ending => {
                 return Err(NotInstalled::NoSandbox);
             }
+            // Its address may have gone to another pod's sandbox.
+            (Ok(None), None) if has_lost_it && bound.spent == Some(fingerprint(&bound.binding)) => {
+                return Err(NotInstalled::StaleStatus);
+            }
             (Ok(None), None) => {
                 // A recreated sandbox's veth is newer than one that was lost.
                 let oldest = bound.veth + u32::from(!was_bound);
                 let is_free =
                     |link: &&Link| link.index >= oldest && !self.pods.contains_key(&link.index);
-                self.veths
-                    .leading_to(&bound.binding.addresses, self.interfaces.links().filter(is_free))?
+                let link = self.veths.leading_to(
+                    &bound.binding.addresses,
+                    self.interfaces.links().filter(is_free),
+                )?;
+                if let Place::Unreported(Some(reported)) = bound.binding.place {
+                    self.veths.check_older(&link, reported)?;
+                }
+                link
             }
         };
         bound.veth = link.index;
+        bound.spent = bound.binding.place.is_unreported().then(|| fingerprint(&bound.binding));
         let name = link.name.clone();
         // Its event may still be on the way.
         self.interfaces.apply(LinkEvent::Changed(link));

@@ -4,11 +4,12 @@ use std::net::IpAddr;
 
 use super::bindings::Bindings;
 use super::layout::{
-    self, FABRIC_HOP, GUARD_DIALLED, GUARD_SERVED, Guard, ROUTE_AFFINITY_SHIFT,
-    ROUTE_CHECKS_SOURCE, ROUTE_FALLS_THROUGH, ROUTE_PICKS_EACH_DATAGRAM, ROUTE_TO_MEMBER, RouteKey,
+    self, ACCOUNT_CONSUMER_BITS, FABRIC_HOP, GUARD_DIALLED, GUARD_ENTRANCE, GUARD_SERVED, Guard,
+    ROUTE_AFFINITY_SHIFT, ROUTE_CHECKS_SOURCE, ROUTE_FALLS_THROUGH, ROUTE_PICKS_EACH_DATAGRAM,
+    ROUTE_TO_MEMBER, RouteKey,
 };
 use crate::dataplane::NotInstalled;
-use crate::model::{Access, Pick, Protocol, Route, RouteId, Service, hash};
+use crate::model::{Access, Pick, Protocol, Route, RouteId, Service, TenantId, WorkloadId, hash};
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
@@ -41,9 +42,15 @@ pub fn encode(
         let list = if host.is_own { &mut entries.unguarded } else { &mut entries.guards };
         list.push(Guard { hop, address: host.address.into(), role: GUARD_SERVED });
     }
+    entries.guards.extend(route.entrance.map(|producer| {
+        let (protocol, port) = (number_of(id.target.protocol), id.target.port.to_be());
+        let role = GUARD_ENTRANCE | u64::from(protocol) << 8 | u64::from(port) << 16;
+        Guard { hop: producer.0, address: id.target.address.into(), role }
+    }));
     entries.route = route.access.as_ref().map(|access| {
         let mut entry = encode_access(id, origin, access);
         entry.deadline = deadline;
+        entry.bucket |= u64::from(account(route.tenant, id.consumer)) << 32;
         entry.flags |= flag(!route.is_guarded, ROUTE_FALLS_THROUGH)
             | flag(bindings.checks_source(id.consumer), ROUTE_CHECKS_SOURCE);
         entry
@@ -71,7 +78,7 @@ fn encode_access(id: &RouteId, origin: u64, access: &Access) -> layout::Route {
     // Open flows hold this ID, and outlive an upgrade.
     entry.id = hash(&[bytemuck::bytes_of(&entry.key), access.consumer_uid.as_bytes(), &service]);
     if let Some(limit) = access.rate_limit {
-        (entry.bucket, entry.rate) = (limit.bucket, limit.flows_per_second.get());
+        (entry.bucket, entry.rate) = (limit.bucket >> 32, limit.flows_per_second.get());
     }
     entry.flags |= (access.affinity.unwrap_or_default().as_secs() as u32) << ROUTE_AFFINITY_SHIFT;
     match access.pick {
@@ -97,12 +104,19 @@ fn route_key(id: &RouteId, origin: u64, service: Service) -> RouteKey {
         Service::Address(address) if id.inbound.is_some() => address,
         _ => id.target.address,
     };
-    let protocol = match id.target.protocol {
+    let (protocol, port) = (number_of(id.target.protocol), id.target.port.to_be());
+    RouteKey { origin, address: address.into(), port, protocol, ..RouteKey::default() }
+}
+
+fn number_of(protocol: Protocol) -> u8 {
+    match protocol {
         Protocol::Tcp => TCP,
         Protocol::Udp => UDP,
-    };
-    let port = id.target.port.to_be();
-    RouteKey { origin, address: address.into(), port, protocol, ..RouteKey::default() }
+    }
+}
+
+fn account(tenant: TenantId, consumer: WorkloadId) -> u32 {
+    tenant.0 << ACCOUNT_CONSUMER_BITS | (consumer.0 % (1 << ACCOUNT_CONSUMER_BITS)) as u32
 }
 
 fn flag(is_set: bool, flag: u32) -> u32 {

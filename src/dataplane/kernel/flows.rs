@@ -17,6 +17,15 @@ const ETHERNET_HEADER: usize = 14;
 /// Room for a reset over IPv6.
 const FRAME: usize = ETHERNET_HEADER + 40 + 20;
 
+/// What the programs that the agent runs are given. WireGuard takes it only as IPv6.
+pub fn frame(payload: &[u8]) -> [u8; FRAME] {
+    const IPV6: u16 = 0x86dd;
+    let mut frame = [0; FRAME];
+    frame[ETHERNET_HEADER - 2..ETHERNET_HEADER].copy_from_slice(&IPV6.to_be_bytes());
+    frame[ETHERNET_HEADER..][..payload.len()].copy_from_slice(payload);
+    frame
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Round {
     Sweep,
@@ -60,14 +69,10 @@ impl Flows {
         let Some((round, done)) = self.current else { return Ok(false) };
         // The ring may grow meanwhile, which lengthens the way back to where the round began.
         let remaining = self.ring().size.saturating_sub(done);
-        let (repeat, mut frame) = (remaining.clamp(1, SLOTS_PER_STEP), [0; FRAME]);
-        let program = match round {
-            Round::Sweep => &self.sweep,
-            Round::Readdress(addresses) => {
-                let payload = bytemuck::bytes_of(&addresses);
-                frame[ETHERNET_HEADER..][..payload.len()].copy_from_slice(payload);
-                &self.readdress
-            }
+        let repeat = remaining.clamp(1, SLOTS_PER_STEP);
+        let (program, frame) = match round {
+            Round::Sweep => (&self.sweep, frame(&[])),
+            Round::Readdress(addresses) => (&self.readdress, frame(bytemuck::bytes_of(&addresses))),
         };
         program.test_run(TestRunOptions { data_in: Some(&frame), repeat, ..Default::default() })?;
         self.current = (remaining > repeat).then_some((round, done + repeat));

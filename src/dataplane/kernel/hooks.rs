@@ -9,9 +9,10 @@ use tokio::sync::Notify;
 use tracing::warn;
 
 use super::attacher::{Attached, Attacher, is_gone};
-use super::layout::Interface;
+use super::layout::{FIRST_WIREGUARD_ID, Interface, WIREGUARD_DEVICES};
 use super::maps::{Loaded, Program, Table, failure};
 use super::pins::Links;
+use super::tunnel::wireguard_id;
 use crate::dataplane::{Link, NotInstalled};
 
 pub struct Hooks {
@@ -40,19 +41,20 @@ impl Hooks {
     /// Enters the link in the maps, or updates it there, and returns its ID.
     pub fn register(&mut self, link: &Link, program: Program) -> Result<u32, NotInstalled> {
         let old = self.interfaces.get(&link.index).unwrap_or_default();
-        let mut keep_or_enter = |id, index| match self.index_of(id) {
+        let mut keep_or_enter = |id, index, fixed| match self.index_of(id) {
             Some(held) if held == index => Ok(id),
-            _ => self.enter(index).map_err(|error| hook_failure(link, error)),
+            _ => self.enter(index, fixed).map_err(|error| hook_failure(link, error)),
         };
-        let id = keep_or_enter(old.id, link.index)?;
-        let bridge = link.bridge.map_or(Ok(0), |index| keep_or_enter(old.bridge, index))?;
+        let id = keep_or_enter(old.id, link.index, wireguard_id(&link.name))?;
+        let bridge = link.bridge.map_or(Ok(0), |index| keep_or_enter(old.bridge, index, None))?;
+        let kept = if id == old.id { old } else { Interface::default() };
         let new = Interface {
             id,
             mtu: link.mtu,
             bridge,
             is_workloads: (program == Program::FromWorkload).into(),
             has_peer: link.peer.is_some().into(),
-            workload: if id == old.id { old.workload } else { 0 },
+            ..kept
         };
         self.interfaces.set(&link.index, &new)?;
         if old.bridge != bridge {
@@ -63,13 +65,28 @@ impl Hooks {
 
     pub fn set_workload(&mut self, index: u32, workload: u64) -> Result<(), NotInstalled> {
         let old = self.interfaces.get(&index).filter(|old| old.workload != workload);
-        old.map_or(Ok(()), |old| self.interfaces.set(&index, &Interface { workload, ..old }))
+        old.map_or(Ok(()), |old| {
+            self.interfaces.set(&index, &Interface { workload, is_vouched: 0, ..old })
+        })
     }
 
-    /// Gives a device a new ID.
-    fn enter(&mut self, index: u32) -> anyhow::Result<u32> {
-        let mut ids = std::iter::repeat_with(|| fastrand::u32(1..));
-        let id = ids.find(|&id| self.index_of(id).is_none()).unwrap_or_default();
+    /// It does nothing if another workload has the interface by now.
+    pub fn vouch(
+        &mut self,
+        index: u32,
+        workload: u64,
+        is_vouched: bool,
+    ) -> Result<(), NotInstalled> {
+        let (old, is_vouched) = (self.interfaces.get(&index), is_vouched.into());
+        let old = old.filter(|old| old.workload == workload && old.is_vouched != is_vouched);
+        old.map_or(Ok(()), |old| self.interfaces.set(&index, &Interface { is_vouched, ..old }))
+    }
+
+    /// Gives a device a new ID, unless its name has one.
+    fn enter(&mut self, index: u32, fixed: Option<u32>) -> anyhow::Result<u32> {
+        let first = FIRST_WIREGUARD_ID + WIREGUARD_DEVICES as u32;
+        let mut ids = std::iter::repeat_with(|| fastrand::u32(first..));
+        let id = fixed.or_else(|| ids.find(|&id| self.index_of(id).is_none())).unwrap_or_default();
         self.devices.insert(id, index, None, 0)?;
         Ok(id)
     }
@@ -116,6 +133,8 @@ impl Hooks {
     pub fn remove(&mut self, index: u32) {
         let _ = self.links.all().map(|folder| fs::remove_file(folder.join(index.to_string())));
         let Interface { id, bridge, .. } = self.interfaces.get(&index).unwrap_or_default();
+        // A WireGuard device's successor may have its ID already.
+        let id = if self.index_of(id) == Some(index) { id } else { 0 };
         let _ = [id, bridge].map(|id| self.devices.remove(id));
         let _ = self.interfaces.delete(&index);
     }

@@ -54,6 +54,8 @@ const MAX_SETS: u32 = 65_536;
 /// In all sets together.
 const MAX_MEMBERS: u32 = 131_072;
 const MAX_NODES: u32 = 16_384;
+/// With flows on one node. Those of any more are weighed by their consumers alone.
+const MAX_TENANTS: u32 = 16_384;
 const MAX_FRAGMENTS: u32 = 8_192;
 const SLOTS_PER_BLOCK: usize = 8;
 const RANKS: usize = crate::model::RANKS;
@@ -74,6 +76,9 @@ const GUARD_DIALLED: u64 = 0;
 const GUARD_SERVED: u64 = 1;
 /// Not a guard but its exception: an address that the hop may send requests from.
 const GUARD_SOURCE: u64 = 2;
+/// Nor is this: where another node may open flows to the producer whose ID is the hop. The protocol
+/// and the port, in network order, take the next 8 and 16 bits.
+const GUARD_ENTRANCE: u64 = 3;
 /// A guard's value.
 const GUARD_ARMED: u8 = 1;
 /// The routes at its address are still going in, so it drops without telling the consumer.
@@ -85,15 +90,23 @@ const ROUTE_PICKS_EACH_DATAGRAM: u32 = 2;
 const ROUTE_CHECKS_SOURCE: u32 = 4;
 /// Without a producer the packet is passed on, since the address is not ours alone.
 const ROUTE_FALLS_THROUGH: u32 = 8;
-    /// The bits from this one up are the seconds for which a consumer keeps its producer.
-    const ROUTE_AFFINITY_SHIFT: u32 = 8;
+/// The bits from this one up are the seconds for which a consumer keeps its producer.
+const ROUTE_AFFINITY_SHIFT: u32 = 8;
+/// The low bits of an account tell a tenant's consumers apart. The rest stand for the tenant.
+const ACCOUNT_CONSUMER_BITS: u32 = 12;
+/// The bit of a packet's mark that lets it through the fence. Neither kube-proxy nor the common CNIs test it.
+const VOUCHED_MARK: u32 = 0x1000;
 
 /// The low bits of a VXLAN network identifier. The rest are a key's tag.
 const TUNNEL_KIND_BITS: u32 = 2;
 const TUNNEL_REQUEST: u32 = 0;
 const TUNNEL_REPLY: u32 = 1;
 const TUNNEL_PING: u32 = 2;
+/// With a cause in place of the account, it is a request that comes back undelivered.
 const TUNNEL_PONG: u32 = 3;
+/// The IDs of the WireGuard devices start here, below those that are drawn at random.
+const FIRST_WIREGUARD_ID: u32 = 1;
+const WIREGUARD_DEVICES: usize = 2;
 
 enum Outcome {
     /// Not ours: handed on untouched.
@@ -129,6 +142,10 @@ enum Outcome {
     Split,
     /// One node asking whether another is alive, or the answer.
     PeerCheck,
+    /// For the tunnel, but from a pod, from no known node, or in the clear from a node that has a key.
+    BadSender,
+    /// Another node could not deliver it, so it is offered to the other producers.
+    Returned,
 }
 
 /// In network order. IPv4 addresses are held IPv4-mapped.
@@ -150,7 +167,7 @@ struct Settings {
     uplink: u32,
     /// The ID of the VXLAN device.
     tunnel: u32,
-    /// The largest packet that fits inside the tunnel.
+    /// Only the last release's programs read this, and `padding`.
     tunnel_mtu: u32,
     max_flows: u32,
     max_consumer_flows: u32,
@@ -169,7 +186,9 @@ struct Interface {
     /// For a port of a bridge, the ID that stands for that bridge in `devices`. Otherwise 0.
     bridge: u32,
     /// A workload's, as opposed to the fabric's or the tunnel.
-    is_workloads: u16,
+    is_workloads: u8,
+    /// All of its workload's guards are in, so whatever they let pass may cross the fence.
+    is_vouched: u8,
     /// A veth into another namespace, which takes packets directly and of any size.
     has_peer: u16,
     /// The workload that was last bound to it.
@@ -198,6 +217,36 @@ struct Node {
     silent_until: u64,
 }
 
+/// How packets get to another node.
+struct Way {
+    /// The first bytes of this node's public key and of the other's.
+    own_key: u64,
+    key: u64,
+    /// The ID of a WireGuard device, or 0 for VXLAN.
+    device: u32,
+    /// The largest packet that fits inside.
+    mtu: u32,
+}
+
+/// A node, by the address at which the tunnel reaches it.
+struct Peer {
+    address: Address,
+    /// This node's, if it is known.
+    own_address: Address,
+    way: Way,
+    /// It is used until `switch_at`, which gives the other node time to learn of `way`.
+    former_way: Way,
+    switch_at: u64,
+    /// Its VXLAN packets are taken until then.
+    clear_until: u64,
+}
+
+/// A producer on another node that has returned a request.
+struct Shun {
+    until: u64,
+    cause: u64,
+}
+
 /// Ports are in network order throughout.
 struct RouteKey {
     /// The hop that requests come from.
@@ -221,7 +270,7 @@ struct Route {
     producer: u64,
     /// The hop that stands for `producer`, if that is across the fabric.
     grant: u64,
-    /// Routes with the same bucket share one limit on new flows.
+    /// Routes with the same bucket share one limit on new flows. Its high half is their account.
     bucket: u64,
     /// How many new flows a second that is, or 0 for any number.
     rate: u32,
@@ -256,24 +305,24 @@ struct Member {
     port: u16,
     /// `RANKS` for one that takes no new flows.
     rank: u16,
-        /// It keeps its UDP sockets.
-        is_serving: u32,
+    /// It keeps its UDP sockets.
+    is_serving: u32,
 }
 
 /// The producer of a route's last new flow, and when that was.
-    struct Affinity {
-        producer: u64,
-        used: u64,
-    }
+struct Affinity {
+    producer: u64,
+    used: u64,
+}
 
-    struct PortKey {
-        interface: u32,
-        port: u16,
-        protocol: u8,
-        is_ipv4: u8,
-    }
+struct PortKey {
+    interface: u32,
+    port: u16,
+    protocol: u8,
+    is_ipv4: u8,
+}
 
-    /// An address that a hop dials or serves, where stray packets are dropped.
+/// An address that a hop dials or serves, where stray packets are dropped.
 struct Guard {
     hop: u64,
     address: Address,
@@ -308,7 +357,7 @@ struct Flow {
     /// 0 once it is being deleted.
     last_seen: u64,
     /// The MAC addresses for a local consumer, or the node of one behind the tunnel. In a flow into
-        /// the tunnel, the ID of the producer's node follows the consumer's own MAC.
+    /// the tunnel, the ID of the producer's node follows the consumer's own MAC.
     return_to: Address,
     /// Whose quota it counts against.
     account: u32,
@@ -337,8 +386,7 @@ struct Ring {
     /// The sweeper's own hand.
     swept: u32,
     flows: u32,
-    /// How many accounts have flows.
-    accounts: u32,
+    padding: u32,
     lost_events: u32,
 }
 

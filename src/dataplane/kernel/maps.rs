@@ -24,6 +24,8 @@ pub enum Program {
     TowardWorkload,
     FromFabric,
     FromTunnel,
+    FromWireguard,
+    Ping,
     Sweep,
     Readdress,
 }
@@ -33,9 +35,10 @@ pub struct Loaded(Ebpf);
 impl Loaded {
     /// Reuses the maps that are pinned in `directory`, whatever their size, and pins those that are
     /// not.
-    pub fn open(directory: &Path, sizes: &[(&str, u32)]) -> anyhow::Result<Self> {
+    pub fn open(directory: &Path, sizes: &[(&str, u32)], tunnel_port: u16) -> anyhow::Result<Self> {
         let mut loader = loader_without_btf()?;
         loader.verifier_log_level(VerifierLogLevel::STATS).default_map_pin_directory(directory);
+        loader.override_global("TUNNEL_PORT", &tunnel_port, true);
         for &(name, size) in sizes {
             loader.map_max_entries(name, size);
         }

@@ -5,6 +5,7 @@ mod bindings;
 mod encode;
 mod events;
 mod fabric;
+mod fence;
 mod flows;
 mod guards;
 mod hooks;
@@ -37,12 +38,16 @@ use tokio::sync::Notify;
 use tracing::{info, warn};
 
 pub use events::Events;
+pub use fence::Fence;
 pub use links::watch_links;
 pub use pins::Pins;
 
-use super::{Counts, Dataplane, Device, LinkEvent, NotInstalled, Usage, Via};
+use super::{Capacity, Counts, Dataplane, Device, LinkEvent, NotInstalled, Protection, Usage, Via};
 use crate::model::clock::Shift;
-use crate::model::{Binding, Grant, Member, Name, NodeId, Pick, Route, RouteId, SetId, WorkloadId};
+use crate::model::{
+    Binding, Encryption, Grant, Member, Name, NodeId, Pick, Route, RouteId, SetId, TunnelEnd,
+    WorkloadId,
+};
 use bindings::Bindings;
 use fabric::Fabric;
 use flows::{Flows, Round};
@@ -53,7 +58,7 @@ use layout::Outcome;
 use routes::Routes;
 use sets::Sets;
 use settings::SettingsMap;
-use tunnel::Tunnel;
+use tunnel::{Peers, Tunnel};
 
 /// How long an unused hook or guard stays, to catch late replies. TCP resends for about 15 minutes.
 const LINGER: Duration = Duration::from_mins(20);
@@ -68,6 +73,7 @@ pub struct Options {
     pub max_consumer_flows: u32,
     pub fabric: Vec<Name>,
     pub tunnel_port: Option<u16>,
+    pub encryption: Encryption,
     /// Rings when `take_hooked` has something to give.
     pub hooked: Arc<Notify>,
 }
@@ -83,22 +89,27 @@ pub struct Kernel {
     tunnel: Option<Tunnel>,
     settings: SettingsMap,
     outcomes: PerCpuArray<MapData, u64>,
-    max_guards: u32,
+    fence: Fence,
+    max_routes: u32,
+    follows_an_agent: bool,
     next_housekeeping: Instant,
 }
 
 impl Kernel {
     /// Loads the programs and adopts the pinned maps. Nothing changes until routes are installed.
-    pub fn open(options: &Options) -> anyhow::Result<(Self, Events)> {
+    pub fn open(options: &Options) -> anyhow::Result<(Self, Events, Peers)> {
         support::check()?;
         let pins = Pins::lock(&options.pin_dir)?;
         let mut loaded = upgrade::open(&pins, options)?;
         let maps = pins.maps();
         let events = Events::open(&mut loaded, &maps)?;
-        let tunnel = options.tunnel_port.map(|port| Tunnel::open(&maps, options.node, port));
+        let peers = Peers::open(&mut loaded, &maps)?;
+        let tunnel = options
+            .tunnel_port
+            .map(|port| Tunnel::open(&maps, options.node, port, options.encryption));
         let kernel = Self {
             guards: Guards::new(loaded.table("guards")?),
-            routes: Routes::new(&mut loaded, options.max_routes)?,
+            routes: Routes::new(&mut loaded)?,
             sets: Sets::new(&mut loaded)?,
             flows: Flows::new(&mut loaded, &maps)?,
             fabric: Fabric::open()?,
@@ -106,7 +117,9 @@ impl Kernel {
             settings: SettingsMap::open(&maps)?,
             outcomes: loaded.take("outcomes")?,
             next_housekeeping: Instant::now(),
-            max_guards: upgrade::max_guards(options.max_routes),
+            fence: Fence::default(),
+            max_routes: options.max_routes,
+            follows_an_agent: SettingsMap::left_in(&maps)?.is_dormant == 0,
             bindings: Bindings::new(
                 loaded.table("workloads")?,
                 Interfaces::new(
@@ -117,7 +130,7 @@ impl Kernel {
             )?,
             pins,
         };
-        Ok((kernel, events))
+        Ok((kernel, events, peers))
     }
 
     /// Where the maps are pinned.
@@ -160,8 +173,24 @@ impl Dataplane for Kernel {
         self.sets.write(set, members)
     }
 
-    fn set_node(&mut self, node: NodeId, address: Option<IpAddr>) -> Result<(), NotInstalled> {
-        self.tunnel.as_mut().map_or(Ok(()), |tunnel| tunnel.set_node(node, address))
+    fn shrink_set(&mut self, set: SetId, size: usize) -> Result<(), NotInstalled> {
+        self.sets.shrink(set, size)
+    }
+
+    fn set_node(&mut self, node: NodeId, end: Option<TunnelEnd>) -> Result<(), NotInstalled> {
+        self.tunnel.as_mut().map_or(Ok(()), |tunnel| tunnel.set_node(node, end))
+    }
+
+    fn set_fence(&mut self, addresses: Vec<IpAddr>) {
+        self.fence.set(addresses);
+    }
+
+    fn vouch(&mut self, workload: WorkloadId, is_vouched: bool) -> Result<(), NotInstalled> {
+        self.bindings.vouch(workload, is_vouched)
+    }
+
+    fn has_missed(&self, workload: WorkloadId) -> bool {
+        self.follows_an_agent && !self.bindings.is_entered(workload)
     }
 
     fn install(&mut self, id: &RouteId, route: &Route) -> Result<(), NotInstalled> {
@@ -189,19 +218,20 @@ impl Dataplane for Kernel {
     }
 
     fn apply_link_event(&mut self, event: LinkEvent) -> Vec<Via> {
-        if let (Some(tunnel), LinkEvent::Changed(link)) = (&mut self.tunnel, &event)
-            && let Err(error) = tunnel.note_link(link)
-        {
-            warn!(%error, "cannot follow the node's MTU");
+        if let (Some(tunnel), LinkEvent::Changed(link)) = (&mut self.tunnel, &event) {
+            tunnel.note_link(link);
         }
         let is_rerouted =
             matches!(event, LinkEvent::Rerouted | LinkEvent::Listed(_)) && self.fabric.recheck();
         let mut changed = self.bindings.apply(event, &mut self.guards);
         if let Some(tunnel) = &mut self.tunnel {
-            if changed.contains(&Via::Interface(tunnel::DEVICE.into())) {
-                tunnel.suspect_device();
+            if changed
+                .iter()
+                .any(|via| matches!(via, Via::Interface(name) if tunnel::is_device(name)))
+            {
+                tunnel.suspect_devices();
             }
-            tunnel.retry();
+            tunnel.keep_up();
         }
         changed.extend(is_rerouted.then_some(Via::Fabric));
         changed
@@ -223,7 +253,7 @@ impl Dataplane for Kernel {
         if let Err(error) = self.pins.remove_other_maps() {
             warn!(%error, "cannot remove the maps of another layout");
         }
-        info!(routes = self.routes.usage().1, stale, "took over the dataplane");
+        info!(routes = self.routes.len(), stale, "took over the dataplane");
         unhooked
     }
 
@@ -245,9 +275,10 @@ impl Dataplane for Kernel {
             self.tunnel.iter_mut().for_each(|tunnel| tunnel.nodes.tidy());
         }
         if let Some(tunnel) = &mut self.tunnel {
-            tunnel.retry();
+            tunnel.keep_up();
             tunnel.nodes.take_moves().for_each(|moved| self.flows.request(Round::Readdress(moved)));
         }
+        self.fence.keep_up();
         if self.take_withdrawals() || is_due {
             self.flows.request(Round::Sweep);
         }
@@ -270,9 +301,9 @@ impl Dataplane for Kernel {
             self.outcomes.get(&(outcome as u32), 0).map_or(0, |per_cpu| per_cpu.iter().sum())
         };
         let mut maps = vec![
-            self.routes.usage(),
+            ("routes", self.routes.len(), self.max_routes as usize),
             self.sets.usage(),
-            ("guards", self.guards.len(), self.max_guards as usize),
+            ("guards", self.guards.len(), upgrade::max_guards(self.max_routes) as usize),
             ("interfaces", self.bindings.interfaces.hooked(), layout::MAX_INTERFACES as usize),
             ("flows", self.flows.len(), self.settings.get().max_flows as usize),
         ];
@@ -281,6 +312,17 @@ impl Dataplane for Kernel {
             packets: Outcome::iter().map(|outcome| (outcome.into(), total(outcome))).collect(),
             maps,
         }
+    }
+
+    fn capacity(&self) -> Capacity {
+        // The rest is for the workloads' own addresses, and those that they serve.
+        let guards = upgrade::max_guards(self.max_routes) as usize / 4 * 3;
+        Capacity { routes: self.max_routes as usize, guards, members: layout::MAX_MEMBERS as usize }
+    }
+
+    fn protection(&self) -> Protection {
+        let keys = self.tunnel.as_ref().map(|tunnel| tunnel.ready_keys.clone());
+        Protection { keys: keys.unwrap_or_default(), fence_failure: self.fence.failure.clone() }
     }
 }
 

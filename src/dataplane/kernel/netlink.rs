@@ -1,10 +1,15 @@
-//! Questions to the kernel about links and routes. It answers within the call, so nothing here waits.
+//! Requests to the kernel, and questions about links and routes. It answers within the call, so nothing here waits.
 
 use std::io;
 use std::net::IpAddr;
 
 use nix::errno::Errno;
-use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use nix::sys::socket::{setsockopt, sockopt::SndBufForce};
+use rtnetlink::LinkUnspec;
+use rtnetlink::packet_core::{
+    NLM_F_ACK, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
+    NetlinkSerializable,
+};
 use rtnetlink::packet_route::link::{
     InfoKind, InfoPortKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
@@ -18,19 +23,46 @@ pub struct Netlink(Socket);
 
 impl Netlink {
     pub fn open() -> io::Result<Self> {
-        let socket = Socket::new(NETLINK_ROUTE)?;
+        let netlink = Self::of(NETLINK_ROUTE)?;
         // Otherwise a dump ignores the namespace that it is asked about.
-        socket.set_netlink_get_strict_chk(true)?;
-        Ok(Self(socket))
+        netlink.0.set_netlink_get_strict_chk(true)?;
+        Ok(netlink)
     }
 
-    pub fn ask(&self, question: Message, flags: u16) -> io::Result<Vec<Message>> {
-        let mut request = NetlinkMessage::from(question);
-        request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
-        request.header.sequence_number = fastrand::u32(..);
-        request.finalize();
-        let mut bytes = vec![0; request.buffer_len()];
-        request.serialize(&mut bytes);
+    pub fn of(protocol: isize) -> io::Result<Self> {
+        Socket::new(protocol).map(Self)
+    }
+
+    pub fn ask<M: NetlinkSerializable + NetlinkDeserializable>(
+        &self,
+        question: M,
+        flags: u16,
+    ) -> io::Result<Vec<M>> {
+        self.ask_together([(question, NLM_F_ACK | flags)])
+    }
+
+    /// Sends them in one datagram. One must ask for an acknowledgment, and any may fail before it.
+    pub fn ask_together<M: NetlinkSerializable + NetlinkDeserializable>(
+        &self,
+        questions: impl IntoIterator<Item = (M, u16)>,
+    ) -> io::Result<Vec<M>> {
+        const ALWAYS_FITS: usize = 4096;
+        let (sequence_number, mut bytes) = (fastrand::u32(..), Vec::new());
+        for (question, flags) in questions {
+            let mut request = NetlinkMessage::new(
+                NetlinkHeader::default(),
+                NetlinkPayload::InnerMessage(question),
+            );
+            request.header.flags = NLM_F_REQUEST | flags;
+            request.header.sequence_number = sequence_number;
+            request.finalize();
+            let start = bytes.len();
+            bytes.resize(start + request.buffer_len(), 0);
+            request.serialize(&mut bytes[start..]);
+        }
+        if bytes.len() > ALWAYS_FITS {
+            setsockopt(&self.0, SndBufForce, &bytes.len())?;
+        }
         self.0.send(&bytes, 0)?;
 
         let mut answers = Vec::new();
@@ -44,7 +76,7 @@ impl Netlink {
                     .unwrap_or_default();
                 let code = match answer.payload {
                     // Left over from a question whose answer could not be read.
-                    _ if answer.header.sequence_number != request.header.sequence_number => {
+                    _ if answer.header.sequence_number != sequence_number => {
                         continue;
                     }
                     NetlinkPayload::InnerMessage(message) => {
@@ -81,6 +113,19 @@ impl Netlink {
         question.attributes.push(LinkAttribute::IfName(name.into()));
         question.attributes.extend(namespace.map(LinkAttribute::IfNetnsId));
         self.find_link(question)
+    }
+
+    pub fn raise(&self, name: &str) -> io::Result<()> {
+        self.ask(Message::SetLink(LinkUnspec::new_with_name(name).up().build()), 0).map(drop)
+    }
+
+    /// Removing what is already gone succeeds.
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        self.ask_for_one(
+            Message::DelLink(LinkUnspec::new_with_name(name).build()),
+            &[Errno::ENODEV],
+        )
+        .map(drop)
     }
 
     fn find_link(&self, question: LinkMessage) -> io::Result<Option<LinkMessage>> {

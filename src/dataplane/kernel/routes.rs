@@ -24,7 +24,6 @@ pub struct Routes {
     keys: HashSet<RouteKey>,
     /// Until the first sweep, also those that an earlier agent admitted.
     grants: HashSet<Grant>,
-    capacity: usize,
     /// A route has gone since this was last cleared.
     pub has_withdrawn: bool,
 }
@@ -54,7 +53,7 @@ impl Entry {
 }
 
 impl Routes {
-    pub fn new(loaded: &mut Loaded, capacity: u32) -> anyhow::Result<Self> {
+    pub fn new(loaded: &mut Loaded) -> anyhow::Result<Self> {
         let table = loaded.table("routes")?;
         Ok(Self {
             grants: table.keys().iter().filter_map(grant_of).collect(),
@@ -64,12 +63,11 @@ impl Routes {
             has_withdrawn: false,
             written: HashMap::new(),
             keys: HashSet::new(),
-            capacity: capacity as usize,
         })
     }
 
-    pub fn usage(&self) -> (&'static str, usize, usize) {
-        ("routes", self.keys.len(), self.capacity)
+    pub fn len(&self) -> usize {
+        self.keys.len()
     }
 
     pub fn admits(&self, grant: Grant) -> bool {
@@ -124,9 +122,6 @@ impl Routes {
     fn enter(&mut self, new: &layout::Route, old: Option<Entry>) -> Result<(), NotInstalled> {
         if old.is_none_or(|old| old.key != new.key) && self.keys.contains(&new.key) {
             return Err(NotInstalled::TargetTaken);
-        }
-        if old.is_none() && self.keys.len() >= self.capacity {
-            return Err(NotInstalled::TooManyRoutes);
         }
         self.table.set(&new.key, new)?;
         self.keys.insert(new.key);

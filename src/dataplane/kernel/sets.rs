@@ -3,6 +3,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use itertools::Itertools;
+
 use super::layout::{self, MAX_MEMBERS, MemberKey, PickKey, RANKS, Set};
 use super::maps::{Loaded, Table};
 use crate::dataplane::NotInstalled;
@@ -47,11 +49,24 @@ impl Sets {
 
     /// Members that do not fit are left out, and the rest still serve.
     pub fn write(&mut self, SetId(set): SetId, members: &[Member]) -> Result<(), NotInstalled> {
+        self.write_entries(set, members.iter().map(|member| (member.workload.0, encode(member))))
+    }
+
+    pub fn shrink(&mut self, SetId(set): SetId, size: usize) -> Result<(), NotInstalled> {
+        let members =
+            self.written.get(&set).into_iter().flat_map(|written| written.members.clone());
+        self.write_entries(set, members.sorted_by_key(|(_, member)| member.rank).take(size))
+    }
+
+    fn write_entries(
+        &mut self,
+        set: u64,
+        members: impl Iterator<Item = (u64, layout::Member)>,
+    ) -> Result<(), NotInstalled> {
         let old = self.written.remove(&set).unwrap_or_default();
         let (mut new, mut result) = (Written::default(), Ok(()));
         let mut ranked: [Vec<u64>; RANKS] = Default::default();
-        for member in members {
-            let (workload, entry) = (member.workload.0, encode(member));
+        for (workload, entry) in members {
             if old.members.get(&workload) != Some(&entry)
                 && let Err(error) = self.members.set(&MemberKey { set, workload }, &entry)
             {
@@ -59,8 +74,8 @@ impl Sets {
                 continue;
             }
             new.members.insert(workload, entry);
-            if let Some(rank) = member.rank {
-                ranked[usize::from(rank)].push(workload);
+            if let Some(of_its_rank) = ranked.get_mut(usize::from(entry.rank)) {
+                of_its_rank.push(workload);
             }
         }
 

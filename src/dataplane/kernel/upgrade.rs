@@ -69,7 +69,8 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
     let small_counters = outgrown::<u64, Counters>(&maps, sizes[1])?;
     let small_guards = outgrown::<Guard, u8>(&maps, sizes[2])?;
     let small_affinities = outgrown::<u64, Affinity>(&maps, sizes[3])?;
-    let loaded = Loaded::open(&maps, &sizes).context("cannot load the eBPF programs")?;
+    let loaded = Loaded::open(&maps, &sizes, options.tunnel_port.unwrap_or(0))
+        .context("cannot load the eBPF programs")?;
     small_routes.map(|old| copy(&old, &maps, "routes")).transpose()?;
     small_counters.map(|old| copy(&old, &maps, "counters")).transpose()?;
     small_affinities.map(|old| copy(&old, &maps, "affinities")).transpose()?;
@@ -78,7 +79,6 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
         settings.max_flows = flows;
         settings.max_consumer_flows = options.max_consumer_flows;
         settings.is_dormant = is_new.into();
-
         settings.is_observed = 0;
     })?;
     Ok(loaded)
@@ -87,7 +87,7 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
 /// The last release's entries mean the same as ours, so its programs and ours can share its maps while
 /// the links are switched, and no flow needs copying.
 fn adopt(previous: &Path, maps: &Path) -> std::io::Result<()> {
-    const UNCHANGED: [&str; 17] = [
+    const UNCHANGED: [&str; 16] = [
         "interfaces",
         "workloads",
         "nodes",
@@ -104,7 +104,6 @@ fn adopt(previous: &Path, maps: &Path) -> std::io::Result<()> {
         "accounts",
         "ring",
         "fragments",
-        "outcomes",
     ];
     // The settings go last, since they say that the folder is whole.
     const LAST: [(&str, &str); 3] =

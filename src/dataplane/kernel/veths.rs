@@ -5,8 +5,11 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::time::Duration;
 
 use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
+use nix::time::{ClockId, clock_gettime};
 use rtnetlink::packet_core::NLM_F_DUMP;
 use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage, AddressScope};
@@ -16,9 +19,12 @@ use rtnetlink::packet_route::nsid::{NsidAttribute, NsidMessage};
 use super::maps::failure;
 use super::netlink::{Netlink, link};
 use crate::dataplane::{Link, NotInstalled, Peer};
+use crate::model::clock::{Shift, signed};
 
 /// What runtimes call a pod's first interface.
 const PRIMARY: &str = "eth0";
+/// A status gives whole seconds.
+const SLACK: SignedDuration = SignedDuration::from_secs(2);
 
 pub struct Veths(Netlink);
 
@@ -27,6 +33,14 @@ pub struct Veths(Netlink);
 pub struct Inside {
     pub mac: [u8; 6],
     pub addresses: Vec<IpAddr>,
+}
+
+/// A global address in another namespace.
+struct Held {
+    link: u32,
+    address: IpAddr,
+    /// In hundredths of a second since the boot, which wrap.
+    added: u32,
 }
 
 impl Veths {
@@ -84,9 +98,10 @@ impl Veths {
         let Some(namespace) = ids.find(|&id| id >= 0) else { return Ok(Err(NotInstalled::NoVeth)) };
 
         // A pod with a network stack of its own leaves no address on the link.
-        let holder = self.addresses(namespace)?.into_iter().find(|(_, held)| wanted.contains(held));
+        let holder =
+            self.addresses(namespace)?.into_iter().find(|held| wanted.contains(&held.address));
         let inner = match holder {
-            Some((index, _)) => self.0.link(index, Some(namespace))?,
+            Some(held) => self.0.link(held.link, Some(namespace))?,
             None => self.0.link_named(PRIMARY, Some(namespace))?,
         };
         let inner = inner.as_ref().map(link).unwrap_or_default();
@@ -125,13 +140,29 @@ impl Veths {
         }
     }
 
-    fn addresses_of(&self, peer: Peer) -> io::Result<Vec<IpAddr>> {
-        let all = self.addresses(peer.namespace)?.into_iter();
-        Ok(all.filter(|&(index, _)| index == peer.index).map(|(_, address)| address).collect())
+    /// Fails if the veth's sandbox was made after this time, and so is not one that was reported then.
+    /// A pod can make its sandbox seem younger, but not older.
+    pub fn check_older(&self, link: &Link, reported: Timestamp) -> Result<(), NotInstalled> {
+        let Some(peer) = link.peer else { return Ok(()) };
+        let held =
+            self.addresses(peer.namespace).map_err(|error| failure("read a veth's peer", error))?;
+        let uptime = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::MAX, Duration::from);
+        let age = |held: &Held| {
+            let hundredths = ((uptime.as_millis() / 10) as u32).wrapping_sub(held.added);
+            Duration::from_millis(10) * hundredths
+        };
+        let age = held.iter().map(age).max().unwrap_or(uptime).min(uptime);
+        let is_older = Timestamp::now().minus(signed(age)) <= reported.plus(SLACK);
+        if is_older { Ok(()) } else { Err(NotInstalled::StaleStatus) }
     }
 
-    /// A namespace's global addresses, each after its link's index. One that is gone has none.
-    fn addresses(&self, namespace: i32) -> io::Result<Vec<(u32, IpAddr)>> {
+    fn addresses_of(&self, peer: Peer) -> io::Result<Vec<IpAddr>> {
+        let all = self.addresses(peer.namespace)?.into_iter();
+        Ok(all.filter(|held| held.link == peer.index).map(|held| held.address).collect())
+    }
+
+    /// A namespace that is gone has none.
+    fn addresses(&self, namespace: i32) -> io::Result<Vec<Held>> {
         let mut question = AddressMessage::default();
         question.attributes.push(AddressAttribute::TargetNetNsId(namespace));
         let answers = match self.0.ask(Message::GetAddress(question), NLM_F_DUMP) {
@@ -147,7 +178,12 @@ impl Veths {
                 _ => None,
             });
             let is_global = answer.header.scope == AddressScope::Universe;
-            Some((answer.header.index, address.max().filter(|_| is_global)?.1))
+            let added = answer.attributes.iter().find_map(|attribute| match attribute {
+                AddressAttribute::CacheInfo(times) => Some(times.cstamp),
+                _ => None,
+            });
+            let (link, address) = (answer.header.index, address.max().filter(|_| is_global)?.1);
+            Some(Held { link, address, added: added.unwrap_or_default() })
         };
         Ok(answers.into_iter().filter_map(own).collect())
     }

@@ -41,6 +41,12 @@ impl Labels {
         position.ok().map(|position| &self.0[position].1)
     }
 
+    /// About how many bytes they take, if no other object has any of them.
+    pub fn weight(&self) -> usize {
+        const OVERHEAD: usize = 128;
+        self.iter().map(|label| OVERHEAD + label.0.len() + label.1.len()).sum()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Label> {
         self.0.iter()
     }

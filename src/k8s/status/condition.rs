@@ -1,18 +1,14 @@
 //! The `Accepted` condition and its Event. Every node reaches the same verdict, and one writes it.
 
-use http::Method;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
 
 use super::stored::ACCEPTED;
 use super::write::{add, replace};
-use super::{Moment, Need, StoredStatus, Write};
+use super::{Moment, Need, Notice, StoredStatus, Write};
 use crate::api::{Condition, Time, Truth};
 use crate::model::clock::Shift;
 use crate::model::key::fingerprint;
 use crate::model::{Judgement, Key};
-
-const MAX_EVENT_NOTE: usize = 1024;
 
 /// `disputable_until` is when the nodes' clocks can no longer disagree on the verdict, if they now can.
 pub fn review(
@@ -61,42 +57,18 @@ pub fn review(
     }
     // Extending an authorization changes only the generation, every minute or so. That is no event.
     let is_news = old.is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message));
+    let notice = Notice {
+        kind: stored.kind,
+        key,
+        uid: &stored.uid,
+        is_warning: new.status != Truth::True,
+        action: "Judge",
+        reason: &new.reason,
+        note: &new.message,
+    };
     Need::Contended(Write {
         content: Some(fingerprint((&stored.uid, stored.generation, &new.message, verdict.service))),
-        follow_up: is_news.then(|| Box::new(event(key, stored, &new, moment.node, moment.now))),
+        follow_up: is_news.then(|| Box::new(notice.event(moment.node, moment.now))),
         ..Write::patch_status(key, stored, operations)
     })
-}
-
-fn event(
-    key: &Key,
-    stored: &StoredStatus,
-    condition: &Condition,
-    node: &str,
-    now: Timestamp,
-) -> Write {
-    let cut = |text: &str, length| text[..text.floor_char_boundary(length)].to_owned();
-    let kind = stored.kind;
-    // Where Kubernetes keeps the Events of cluster-scoped objects.
-    let namespace = if kind.is_namespaced() { key.namespace() } else { "default" };
-    let body = json!({
-        "apiVersion": "events.k8s.io/v1",
-        "kind": "Event",
-        "metadata": {"generateName": "serviceroute-"},
-        "eventTime": format!("{now:.6}"),
-        "type": if condition.status == Truth::True { "Normal" } else { "Warning" },
-        "action": "Judge",
-        "reason": condition.reason,
-        "note": cut(&condition.message, MAX_EVENT_NOTE),
-        "reportingController": "serviceroute",
-        "reportingInstance": cut(node, 128),
-        "regarding": {
-            "apiVersion": kind.resource().api_version,
-            "kind": kind.name(),
-            "namespace": key.namespace(),
-            "name": key.name(),
-            "uid": stored.uid,
-        },
-    });
-    Write::new(Method::POST, format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"), body)
 }

@@ -7,6 +7,7 @@
 mod agenda;
 mod attempts;
 pub mod condition;
+mod notice;
 mod stored;
 pub mod write;
 
@@ -16,6 +17,7 @@ use jiff::{SignedDuration, Timestamp};
 use prometheus_client::registry::Registry;
 use tracing::{debug, warn};
 
+pub use notice::Notice;
 pub use stored::StoredStatus;
 pub use write::Write;
 

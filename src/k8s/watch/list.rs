@@ -23,6 +23,7 @@ pub struct Collection {
     resource: ApiResource,
     namespace: Option<String>,
     pub(super) fields: Option<String>,
+    pub(super) labels: Option<String>,
     sample: Option<u32>,
     is_optional: bool,
 }
@@ -67,7 +68,14 @@ impl<'a> Head<'a> {
 
 impl Collection {
     pub fn new(resource: ApiResource) -> Self {
-        Self { resource, namespace: None, fields: None, sample: None, is_optional: false }
+        Self {
+            resource,
+            namespace: None,
+            fields: None,
+            labels: None,
+            sample: None,
+            is_optional: false,
+        }
     }
 
     pub fn of(kind: Kind) -> Self {
@@ -80,6 +88,10 @@ impl Collection {
 
     pub fn with_fields(self, selector: String) -> Self {
         Self { fields: Some(selector), ..self }
+    }
+
+    pub fn with_labels(self, selector: String) -> Self {
+        Self { labels: Some(selector), ..self }
     }
 
     /// Ends lists after one page of this many objects.
@@ -136,6 +148,7 @@ impl Collection {
         let page_size = if LARGE_KINDS.contains(&self.kind()) { PAGE_SIZE / 5 } else { PAGE_SIZE };
         let mut params = ListParams {
             field_selector: self.fields.clone(),
+            label_selector: self.labels.clone(),
             ..ListParams::default().limit(self.sample.unwrap_or(page_size))
         };
         loop {

@@ -160,6 +160,7 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
         let seconds = self.watch_timeout.as_secs().clamp(1, 290) as u32;
         let params = WatchParams {
             field_selector: self.collection.fields.clone(),
+            label_selector: self.collection.labels.clone(),
             ..WatchParams::default()
         };
         let request = self.collection.requests().watch(&params.timeout(seconds), version)?;

@@ -181,6 +181,7 @@ impl AttachmentSource {
             });
             sets.extend([pool(false), Set::First(selection.clone())]);
             sets.extend(spread.cloned().map(Set::Spread));
+            self.requeue_entrances(&selection, cx);
         }
         sets.iter().for_each(|set| cx.requeue_set(SetId::of(set)));
     }

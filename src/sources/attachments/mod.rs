@@ -41,7 +41,7 @@ use crate::engine::{Audited, Context, Item, Lane, Part, Source, SourceId, Subjec
 use crate::model::{Judgement, Key, Name, SetId, Target, Trouble, WorkloadId, clock};
 use metrics::Metrics;
 use plan::Health;
-use reconcile::{Audit, Held, HeldRoute, Reconciled};
+use reconcile::{Audit, Held, HeldRoute, Reconciled, entrances_holder};
 use requeue::{Cause, Mode, Tracker};
 use sets::Set;
 use store::{Store, Update};
@@ -148,14 +148,21 @@ impl Source for AttachmentSource {
 
     fn subjects(&self) -> Vec<Part> {
         let stored = self.store().policies().iter().map(|policy| &policy.key);
-        stored.chain(self.held.reconciled.keys()).cloned().map(Part::Grantor).collect()
+        let policies = stored.chain(self.held.reconciled.keys()).cloned().map(Part::Grantor);
+        policies.chain(self.held.entrances.values().cloned().map(Part::Entrances)).collect()
     }
 
     fn reconcile(&mut self, subject: &Part, item: Item, cx: &mut Context) -> bool {
         match subject {
             Part::Grantor(policy) => return self.update_policy(policy, item, &mut cx.step(), cx),
             Part::Backlog => self.check_backlog(cx),
-            Part::Consumer(_) => {}
+            Part::Entrances(policy) => self.sync_entrances(policy, cx),
+            // It has lost room, and one of its policies takes up the retries.
+            Part::Consumer(id) => {
+                if let Some(key) = self.held.names.get(id).cloned() {
+                    self.sync_consumer(&key, Lane::Bulk, cx);
+                }
+            }
         }
         false
     }
@@ -164,18 +171,36 @@ impl Source for AttachmentSource {
         self.sync_consumer(consumer, Lane::Urgent, cx);
     }
 
-    fn has_failed(&self, subject: &Part, _: &Context) -> bool {
-        matches!(subject, Part::Grantor(policy) if self.held.has_failures(policy))
+    fn subject_of(&self, consumer: WorkloadId) -> Option<Part> {
+        let policy = self.held.entrances.get(&consumer).cloned();
+        Some(policy.map_or(Part::Consumer(consumer), Part::Entrances))
+    }
+
+    fn has_failed(&self, subject: &Part, cx: &Context) -> bool {
+        match subject {
+            Part::Grantor(policy) => self.held.has_failures(policy),
+            Part::Entrances(policy) => cx.ledger.failure(entrances_holder(policy)).is_some(),
+            Part::Consumer(_) | Part::Backlog => false,
+        }
     }
 
     fn retry(&mut self, subject: &Part, cx: &mut Context) -> Option<NotInstalled> {
-        let Part::Grantor(policy) = subject else { return None };
-        self.retry_policy(policy, cx)
+        match subject {
+            Part::Grantor(policy) => self.retry_policy(policy, cx),
+            Part::Entrances(policy) => {
+                self.sync_entrances(policy, cx);
+                cx.ledger.failure(entrances_holder(policy))
+            }
+            Part::Consumer(_) | Part::Backlog => None,
+        }
     }
 
     fn audit(&mut self, subject: &Part, cx: &mut Context) -> Audited {
-        let Part::Grantor(policy) = subject else { return Audited::done(0) };
-        self.audit_policy(policy, cx)
+        match subject {
+            Part::Grantor(policy) => self.audit_policy(policy, cx),
+            Part::Entrances(policy) => Audited::done(cx.ledger.verify(entrances_holder(policy))),
+            Part::Consumer(_) | Part::Backlog => Audited::done(0),
+        }
     }
 
     fn judgement(&self, policy: &Key) -> Option<Judgement<'_>> {

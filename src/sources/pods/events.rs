@@ -32,10 +32,18 @@ pub fn requeue_pod(pod: WorkloadId, cause: Cause, cx: &mut Context) {
 impl PodSource {
     pub(super) fn follow(&mut self, effect: Effect, cx: &mut Context) {
         match effect {
-            Effect::Route(key) => {
+            Effect::Route(key, former_service) => {
+                self.is_fence_stale = true;
+                for service in former_service.iter().flat_map(|former| self.services_named(former))
+                {
+                    self.requeue_entrances(&service, Cause::Route, cx);
+                }
                 cx.requeue(route_subject(key), Scope::Everything, Lane::Urgent, Cause::Route);
             }
-            Effect::Namespace(name, old) => self.follow_namespace(&name, old.as_ref(), cx),
+            Effect::Namespace(name, old) => {
+                self.follow_namespace(&name, old.as_ref(), cx);
+                self.requeue_entrances_in(&name, cx);
+            }
             Effect::Service(key) => {
                 self.by_service.get(&key).for_each(|&pod| requeue_pod(pod, Cause::Service, cx));
                 self.follow_producers(&key, Cause::Service, cx);
@@ -73,7 +81,9 @@ impl PodSource {
                 let routes = self.store.routes_matching(namespace, held.pod.labels.as_ref());
                 routes.into_iter().map(|route| &route.key)
             };
-            held.pod.key.namespace() == name && !routes(old).eq(routes(self.store.namespace(name)))
+            let new = self.store.namespace(name);
+            held.pod.key.namespace() == name
+                && (old.is_some() != new.is_some() || !routes(old).eq(routes(new)))
         };
         for (&pod, _) in self.held.iter().filter(|(_, held)| is_affected(held)) {
             requeue_pod(pod, Cause::Namespace, cx);
@@ -85,6 +95,7 @@ impl PodSource {
             cx.requeue_set(set);
             cx.count_requeue(cause);
         }
+        self.requeue_entrances(service, cause, cx);
         self.rejudge_routes_to(service, cause, cx);
     }
 
@@ -101,7 +112,8 @@ impl PodSource {
         let zones = [old, self.store.node(id)].map(|node| node?.zone.as_ref());
         let has_moved = id == self.node_id && zones[0] != zones[1];
         let named = self.store.routes().map(|route| &route.service);
-        for service in named.chain(self.sets_by_service.keys()).collect::<BTreeSet<_>>() {
+        let used = self.sets_by_service.keys().chain(self.entered.values());
+        for service in named.chain(used).collect::<BTreeSet<_>>() {
             if has_moved || self.store.has_entry_at(service, id, &addresses) {
                 self.follow_producers(service, Cause::Node, cx);
             }

@@ -7,9 +7,10 @@
 //! | Pod, or a sandbox from the runtime | that pod, if its labels, addresses or sandbox changed |
 //! | Namespace | its local pods whose routes the new labels change |
 //! | Service | the local pods that are led to it, its sets and its routes' verdicts |
-//! | EndpointSlice | the Service's sets and its routes' verdicts, but no pod |
+//! | EndpointSlice | the Service's sets, its routes' verdicts, and its entrances if they change, but no pod |
 //! | Node | sets, only if an entry has the node's address or this node changes zone |
 
+mod entrances;
 mod events;
 mod metrics;
 #[cfg(target_os = "linux")]
@@ -30,7 +31,9 @@ use strum::IntoEnumIterator;
 pub use sandboxes::Sandbox;
 
 use crate::dataplane::{Counts, NotInstalled, Via};
-use crate::engine::{Audited, Context, Item, Part, ProducerSets, Source, SourceId, Subject};
+use crate::engine::{
+    Audited, Context, Item, Lane, Part, ProducerSets, Scope, Source, SourceId, Subject,
+};
 use crate::model::index::{Edit, Index};
 use crate::model::{
     Judgement, Key, Member, Name, NodeId, RouteId, SetId, Target, Trouble, WorkloadId, clock,
@@ -60,6 +63,9 @@ pub struct PodSource {
     sets_by_service: Index<Key, SetId>,
     /// What each route has carried for all its pods, as far as that has been collected.
     totals: HashMap<Key, Counts>,
+    /// The Services that have entrances here, by their holders.
+    entered: HashMap<WorkloadId, Key>,
+    is_fence_stale: bool,
     metrics: Metrics,
 }
 
@@ -69,7 +75,8 @@ struct Judged {
     uid: Name,
     generation: i64,
     stamp: u64,
-    service: String,
+    service: Key,
+    service_name: String,
     verdict: Verdict,
 }
 
@@ -98,7 +105,7 @@ pub fn pod_subject(pod: WorkloadId) -> Subject {
 impl PodSource {
     pub fn new(node: &str, registry: &mut Registry) -> Self {
         let (store, sandboxes, judged, held, by_route, by_service) = Default::default();
-        let (unreached, sets, sets_by_service, totals) = Default::default();
+        let (unreached, sets, sets_by_service, totals, entered) = Default::default();
         Self {
             node: node.into(),
             node_id: NodeId::of(node),
@@ -112,7 +119,17 @@ impl PodSource {
             sets,
             sets_by_service,
             totals,
+            entered,
+            is_fence_stale: true,
             metrics: Metrics::new(registry),
+        }
+    }
+
+    fn failure(&self, subject: &Part, cx: &Context) -> Option<NotInstalled> {
+        match subject {
+            Part::Consumer(pod) => self.pod_failure(*pod, cx),
+            Part::Entrances(service) => cx.ledger.failure(entrances::holder(service)),
+            Part::Grantor(_) | Part::Backlog => None,
         }
     }
 
@@ -141,6 +158,7 @@ impl Source for PodSource {
     fn start(&mut self, cx: &mut Context) {
         cx.declare_causes(Cause::iter());
         self.index_pods();
+        self.settle(cx);
     }
 
     fn advance(&mut self, before: Timestamp, cx: &mut Context) {
@@ -149,6 +167,13 @@ impl Source for PodSource {
 
     fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
         self.store.deadlines_after(now).next().map(|(time, _)| *time)
+    }
+
+    fn settle(&mut self, cx: &mut Context) {
+        if std::mem::take(&mut self.is_fence_stale) {
+            let addresses = self.store.routes().flat_map(|route| &route.addresses);
+            cx.ledger.dataplane.set_fence(addresses.copied().sorted().dedup().collect());
+        }
     }
 
     fn follow_links(&mut self, changed: &[Via], cx: &mut Context) {
@@ -168,25 +193,35 @@ impl Source for PodSource {
     fn subjects(&self) -> Vec<Part> {
         let pods = self.local_pods().into_iter().chain(self.held.keys().copied());
         let routes = self.store.routes().map(|route| &route.key).chain(self.judged.keys());
-        chain(pods.map(Part::Consumer), routes.cloned().map(Part::Grantor)).collect_vec()
+        let entrances = self.entered.values().cloned().map(Part::Entrances);
+        chain!(pods.map(Part::Consumer), routes.cloned().map(Part::Grantor), entrances)
+            .collect_vec()
     }
 
     fn reconcile(&mut self, subject: &Part, item: Item, cx: &mut Context) -> bool {
         match subject {
             Part::Grantor(route) => self.update_route(route, item, cx),
             Part::Consumer(pod) => self.sync_pod(*pod, cx),
+            Part::Entrances(service) => {
+                self.sync_entrances(service, cx);
+                false
+            }
             Part::Backlog => false,
         }
     }
 
+    fn subject_of(&self, consumer: WorkloadId) -> Option<Part> {
+        let service = self.entered.get(&consumer).cloned();
+        Some(service.map_or(Part::Consumer(consumer), Part::Entrances))
+    }
+
     fn has_failed(&self, subject: &Part, cx: &Context) -> bool {
-        matches!(subject, Part::Consumer(pod) if self.pod_failure(*pod, cx).is_some())
+        self.failure(subject, cx).is_some()
     }
 
     fn retry(&mut self, subject: &Part, cx: &mut Context) -> Option<NotInstalled> {
-        let &Part::Consumer(pod) = subject else { return None };
-        self.sync_pod(pod, cx);
-        self.pod_failure(pod, cx)
+        self.reconcile(subject, Item::new(Scope::Everything, Lane::Bulk, 0), cx);
+        self.failure(subject, cx)
     }
 
     fn audit(&mut self, subject: &Part, cx: &mut Context) -> Audited {
@@ -199,19 +234,23 @@ impl Source for PodSource {
             &Part::Consumer(pod) if cx.queue.depth(ID.0) == 0 => {
                 usize::from(self.is_pod_behind(pod, cx.now)) + cx.ledger.verify(pod)
             }
+            Part::Entrances(service) if cx.queue.depth(ID.0) == 0 => {
+                usize::from(self.are_entrances_behind(service, cx))
+                    + cx.ledger.verify(entrances::holder(service))
+            }
             _ => 0,
         })
     }
 
     fn judgement(&self, route: &Key) -> Option<Judgement<'_>> {
-        let Judged { uid, generation, service, verdict, .. } = self.judged.get(route)?;
+        let Judged { uid, generation, service_name, verdict, .. } = self.judged.get(route)?;
         Some(Judgement {
             uid,
             generation: *generation,
             is_accepted: verdict.reason == RouteReason::Accepted,
             reason: verdict.reason.into(),
             message: &verdict.message,
-            service: Some((service, verdict.ready_producers)),
+            service: Some((service_name, verdict.ready_producers)),
         })
     }
 

@@ -14,7 +14,8 @@ use crate::engine::{Context, Item, Scope, Wanted};
 use crate::model::index::Edit;
 use crate::model::key::fingerprint;
 use crate::model::{
-    Access, Key, Pick, RateLimit, Route, RouteId, Service, SetId, Target, WorkloadId, hash,
+    Access, Key, Pick, RateLimit, Route, RouteId, Service, SetId, Target, TenantId, WorkloadId,
+    hash,
 };
 
 impl PodSource {
@@ -25,6 +26,16 @@ impl PodSource {
         // The first pass has planned every pod already.
         if item.scope == Scope::Everything && cx.has_started {
             pods.append(&mut self.pods_of(key));
+        }
+        if item.scope == Scope::Everything {
+            let (old, new) = (
+                self.judged.get(key).map(|old| &old.service),
+                self.store.route(key).map(|new| &new.service),
+            );
+            let named = old.into_iter().chain(new).dedup();
+            let services: BTreeSet<_> =
+                named.flat_map(|service| self.services_named(service)).collect();
+            services.iter().for_each(|service| self.sync_entrances(service, cx));
         }
         while step.take()
             && let Some(pod) = pods.pop_first()
@@ -65,7 +76,8 @@ impl PodSource {
             uid: route.uid.clone(),
             generation: route.generation,
             stamp: route.stamp(),
-            service: route.service_name(),
+            service: route.service.clone(),
+            service_name: route.service_name(),
             verdict: self.store.judge(route, now),
         })
     }
@@ -99,6 +111,8 @@ impl PodSource {
             warn!(pod = %new.pod.key, %why, "a pod is unserved");
         }
         let has_changed = cx.ledger.write(id, &wanted, self);
+        let is_known = new.pod.labels.is_some() && self.knows_namespace(new.pod.key.namespace());
+        new.unbound = new.unbound.or(cx.ledger.vouch(id, is_known).err());
         for (route, _, counts) in &mut new.granted {
             *counts = cx.ledger.dataplane.counts(route).unwrap_or_default();
         }
@@ -153,7 +167,7 @@ impl PodSource {
                 }
                 Err(_) => {
                     let id = route(Target::any_port(claim.target.address));
-                    Wanted { id, route: Route::REFUSAL, sets: Vec::new() }
+                    Wanted { id, route: pod.refusal(), sets: Vec::new() }
                 }
             });
         }
@@ -177,6 +191,12 @@ impl PodSource {
     fn index_pod(&mut self, edit: Edit, id: WorkloadId, held: &HeldPod) {
         held.routes.iter().for_each(|route| self.by_route.edit(edit, route, &id));
         held.services.iter().for_each(|service| self.by_service.edit(edit, service, &id));
+    }
+}
+
+impl LocalPod {
+    fn refusal(&self) -> Route {
+        Route::refusal(TenantId::of(self.key.namespace()))
     }
 }
 
@@ -207,7 +227,7 @@ fn grant(
     };
     Wanted {
         id,
-        route: Route { is_guarded: true, access: Some(access), hosts: Vec::new() },
+        route: Route { access: Some(access), ..pod.refusal() },
         sets: vec![backends.clone()],
     }
 }

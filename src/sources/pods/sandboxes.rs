@@ -28,6 +28,12 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    /// So many labels are kept only with a Pod, where they count against its namespace's allowance.
+    pub fn keep(labels: Labels) -> Option<Labels> {
+        const MAX_LABELS: usize = 128;
+        Some(labels).filter(|labels| labels.iter().count() <= MAX_LABELS)
+    }
+
     pub fn pod(&self) -> WorkloadId {
         WorkloadId::of(self.key.namespace(), &self.uid)
     }
@@ -41,6 +47,8 @@ pub struct Sandboxes {
     /// What each pod's status said when its sandbox started, which was of an earlier sandbox.
     outdated: HashMap<WorkloadId, Box<[IpAddr]>>,
     is_runtime_lost: bool,
+    /// Running pods that started without waiting for their routes.
+    unheld: BTreeSet<WorkloadId>,
     /// The pods that the API server has on this node.
     keys: HashMap<WorkloadId, Key>,
 }
@@ -75,6 +83,7 @@ impl PodSource {
         let outdated = self.stored_pod(pod).map(|stored| stored.addresses.clone());
         self.sandboxes.outdated.insert(pod, outdated.unwrap_or_default());
         self.sandboxes.stopped.remove(&pod);
+        self.sandboxes.unheld.remove(&pod);
         self.sandboxes.running.insert(pod, sandbox);
         self.requeue_if_changed(pod, cx);
     }
@@ -125,6 +134,18 @@ impl PodSource {
                     .filter(|(id, _)| *id == sandbox.pod()),
             );
         }
+    }
+
+    pub fn note_unheld(&mut self, pods: impl IntoIterator<Item = WorkloadId>) {
+        let Sandboxes { unheld, running, .. } = &mut self.sandboxes;
+        unheld.extend(pods);
+        unheld.retain(|pod| running.contains_key(pod));
+    }
+
+    /// The pods that have routes and started without waiting for them, each with its UID.
+    pub fn unheld(&self) -> impl Iterator<Item = (&Key, &Name)> {
+        let held = self.sandboxes.unheld.iter().filter_map(|pod| self.held.get(pod));
+        held.filter(|held| !held.routes.is_empty()).map(|held| (&held.pod.key, &held.pod.uid))
     }
 
     pub fn knows_namespace(&self, name: &str) -> bool {
@@ -181,7 +202,11 @@ impl PodSource {
                     && !pod.addresses.is_empty()
                     && !self.sandboxes.stopped.contains(&id) =>
             {
-                let place = if pod.is_terminating { Place::Ending } else { Place::Unreported };
+                let place = if pod.is_terminating {
+                    Place::Ending
+                } else {
+                    Place::Unreported(pod.last_started)
+                };
                 (&pod.key, &pod.runtime_uid, Some(&pod.labels), place, &pod.addresses)
             }
             _ => return None,
@@ -207,7 +232,7 @@ impl PodSource {
             match sandboxes.running.get_mut(&id) {
                 // A label that was taken off must not come back with the pod's deletion.
                 Some(sandbox) if !sandboxes.is_runtime_lost => {
-                    sandbox.labels = Some(old.labels.clone())
+                    sandbox.labels = Sandbox::keep(old.labels.clone())
                 }
                 _ => drop(sandboxes.running.remove(&id)),
             }

@@ -7,7 +7,8 @@ fails_with 'insufficient quota' kubectl run critical --image tools:lab --dry-run
     --overrides '{"spec": {"priorityClassName": "system-node-critical"}}'
 
 step install.md install
-is customresourcedefinition.apiextensions.k8s.io/clusterserviceroutes.serviceroute.dev kubectl get crd --output name
+is "ClusterServiceRoute ServiceRouteNode" kubectl get crd --output 'jsonpath={.items[*].spec.names.kind}'
+is "${nodes[*]}" kubectl get serviceroutenodes --output 'jsonpath={.items[*].metadata.name}'
 kubectl -n serviceroute-system get secret serviceroute-tunnel
 for node in "${nodes[@]}"; do
     eventually is 1 metric "$node" serviceroute_nri_connected

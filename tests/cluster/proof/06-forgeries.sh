@@ -23,16 +23,16 @@ forge_source() {
     inside "other-$1" ip address delete "$victim/32" dev eth0
 }
 
-# From a pod on that node, and from one on the other, whose packets come masqueraded as its node's.
+# From a pod on that node, to both nodes. Its packets to the other would come masqueraded as its node's.
 forge_tunnel_packets() {
     local node before resolver source
-    before=$(dropped "$1" bad_token)
-    resolver=$(field dns "$1" app=resolver .status.podIP)
-    source=$(kubectl -n sandboxes get pod "import-${other[$1]}" --output 'jsonpath={.status.podIP}')
+    before=$(dropped "$1" bad_sender)
+    source=$(kubectl -n sandboxes get pod "import-$1" --output 'jsonpath={.status.podIP}')
     for node in "${nodes[@]}"; do
-        inside "other-$node" bash /scripts/forge-tunnel.sh "10.0.0.${number[$1]}" "$tunnel_port" 8 "$source" "$resolver"
+        resolver=$(field dns "$node" app=resolver .status.podIP)
+        inside "other-$1" bash /scripts/forge-tunnel.sh "10.0.0.${number[$node]}" "$tunnel_port" 8 "$source" "$resolver"
     done
-    eventually is $((before + 16)) dropped "$1" bad_token
+    eventually is $((before + 16)) dropped "$1" bad_sender
 }
 
 together count_arrivals

@@ -15,9 +15,10 @@ replacing_agents() {
     is "${#nodes[@]}" grep -cvxF "$before" <(agents)
 }
 
-# traces NODE: prints which of the pins' folder and the tunnel device it has.
+# traces NODE: prints which of the pins' folder, the tunnel's devices and the fence it has.
 traces() {
     on-node "$1" find /sys/fs/bpf /sys/class/net -mindepth 1 -maxdepth 1 -name 'serviceroute*'
+    on-node "$1" nft list tables | sed -n /serviceroute/p
 }
 
 # removing_traces COMMAND...: the nodes must have pins before it, and nothing of ours after it.

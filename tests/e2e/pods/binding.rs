@@ -15,7 +15,7 @@ scenarios! {
         a_new_pods_first_query_is_answered_from_either_node,
         without_nri_a_pod_is_found_by_its_addresses,
         a_recreated_sandbox_is_bound_anew,
-a_status_that_was_out_of_date_leaves_no_pod_on_anothers_veth,
+        a_status_that_was_out_of_date_leaves_no_pod_on_anothers_veth,
         a_pod_that_takes_anothers_address_gains_nothing_and_takes_nothing_away,
         a_pod_without_a_veth_starts_and_is_explained,
         a_malformed_frame_costs_no_pod_and_no_packet,
@@ -182,7 +182,8 @@ fn a_pod_is_not_held_for_an_api_server_that_is_down() {
 
 fn it_needs_none_of_the_platforms_crds_and_writes_nothing_for_a_pod() {
     let lab = &Lab::without_crds(BINARY);
-    lab.install(lab::objects::read(&lab::repository().join("crds/owned.yaml")).pop());
+    let crds = lab::objects::read(&lab::repository().join("crds/owned.yaml"));
+    lab.install(crds.into_iter().filter(|crd| crd["spec"]["group"] == "serviceroute.dev"));
     let (node, _resolver) = shop(lab);
     let (agent, mut plugin, _runtime) = with_runtime(lab, &node, &[]);
     lab::run(lab.serviceroute().args(["wait", "csvcroute/dns"]));

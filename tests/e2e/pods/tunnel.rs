@@ -6,6 +6,7 @@ use lab::objects::Object;
 use lab::{Family::V4, Lab, Traffic, Wire, until, until_eq};
 use serde_json::json;
 
+use crate::boundary::{CLEAR, VXLAN, capture_request, secret};
 use crate::harness::{BINARY, scenarios};
 use crate::probes::expect;
 use crate::site::{Site, Source};
@@ -14,34 +15,16 @@ scenarios! {
     [Root] =>
         rotating_the_secret_loses_no_packet,
         agents_may_read_no_other_secret,
-        the_port_can_be_changed,
-        cleanup_removes_the_device;
-    [Root, Program("nft")] => new_flows_leave_a_silent_node_but_not_one_whose_agent_restarts;
+        the_port_can_be_changed;
+    [Root, Program("nft")] => cleanup_removes_the_devices_and_the_fence, new_flows_leave_a_silent_node_but_not_one_whose_agent_restarts;
     [Root, Program("ethtool")] => a_packet_with_any_bit_of_its_token_wrong_reaches_nobody;
-}
-
-/// Where a tunnel packet's VXLAN header starts, over IPv4.
-const VXLAN: usize = 14 + 20 + 8;
-
-fn secret() -> Object {
-    Object::new("v1", "Secret", "serviceroute-system/serviceroute-tunnel")
-}
-
-/// The VXLAN header and all after it, of the next request that the second node sends.
-fn capture_request(wire: &Wire) -> Vec<u8> {
-    wire.capture(|frame| {
-        frame.len() > VXLAN + 50
-            && frame[36..38] == 8479u16.to_be_bytes()
-            && frame[VXLAN + 6] & 3 == 0
-    })
-    .split_off(VXLAN)
 }
 
 fn the_port_can_be_changed(lab: &Lab) {
     let mut site = Site::new(lab, Source::Pods);
     let (_producer, web) = (site.producer(0, "resolver"), site.consumer(1, "web"));
     for port in [8479u16, 9000] {
-        site.start(&[&format!("--tunnel-port={port}")]);
+        site.start(&[&format!("--tunnel-port={port}"), CLEAR]);
         site.settle();
         let wire = Wire::open(&site.nodes[1].netns, "eth0");
         let answer = web.ask(V4.frontend());
@@ -53,7 +36,7 @@ fn the_port_can_be_changed(lab: &Lab) {
 fn rotating_the_secret_loses_no_packet() {
     let lab = &Lab::start(BINARY);
     let mut site = Site::new(lab, Source::Pods);
-    site.start(&[]);
+    site.start(&[CLEAR]);
     let (_producer, web) = (site.producer(0, "resolver"), site.consumer(1, "web"));
     site.settle();
     let traffic = [Traffic::from_new_ports(&web, V4.frontend()), Traffic::tcp(&web, V4.frontend())];
@@ -80,7 +63,7 @@ fn rotating_the_secret_loses_no_packet() {
 
 fn a_packet_with_any_bit_of_its_token_wrong_reaches_nobody(lab: &Lab) {
     let mut site = Site::new(lab, Source::Pods);
-    site.start(&[]);
+    site.start(&[CLEAR]);
     let (mut producer, web) = (site.producer(0, "resolver"), site.consumer(1, "web"));
     site.settle();
     producer.servers.clear();
@@ -91,7 +74,7 @@ fn a_packet_with_any_bit_of_its_token_wrong_reaches_nobody(lab: &Lab) {
     let genuine = capture_request(&wire);
     server.recv(&mut [0; 64]).unwrap();
 
-    // As a pod that is masqueraded as its node would send it.
+    // As a process on the node's own network could send it.
     let socket = site.nodes[1].netns.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
     let send = |packet: &[u8]| socket.send_to(packet, (site.nodes[0].address, 8479)).unwrap();
     let (tag, mask) = (4 * 8..4 * 8 + 22, 8 * 8..16 * 8);
@@ -100,7 +83,7 @@ fn a_packet_with_any_bit_of_its_token_wrong_reaches_nobody(lab: &Lab) {
         forged[bit / 8] ^= 0x80 >> (bit % 8);
         send(&forged);
     }
-    until_eq(|| site.packets("bad_token") + site.packets("no_interface"), 22.0 + 64.0);
+    until_eq(|| site.packets("bad_token") + site.packets("not_allowed"), 22.0 + 64.0);
     send(&genuine);
     server.recv(&mut [0; 64]).unwrap();
     server.set_nonblocking(true).unwrap();
@@ -114,21 +97,24 @@ fn agents_may_read_no_other_secret(lab: &Lab) {
     }
 }
 
-fn cleanup_removes_the_device(lab: &Lab) {
+fn cleanup_removes_the_devices_and_the_fence(lab: &Lab) {
     let node = lab.pod_node("node-a");
     let links = || node.netns.run("ip -brief link").lines().count();
     let untouched = links();
-    drop(lab.pod_agent(&node).start());
-    assert_eq!(links(), untouched + 1);
+    lab.api.apply(&lab::pods::route("dns", "dns/resolver"));
+    let agent = lab.pod_agent(&node).start();
+    until_eq(|| node.netns.run("nft list tables"), "table inet serviceroute\n");
+    drop(agent);
+    assert!(links() > untouched);
     node.netns
         .enter(|| lab::run(lab.serviceroute().args(["cleanup", "--pin-dir"]).arg(node.pin_dir())));
-    assert_eq!(links(), untouched);
+    assert_eq!((links(), &*node.netns.run("nft list tables")), (untouched, ""));
 }
 
 fn new_flows_leave_a_silent_node_but_not_one_whose_agent_restarts(lab: &Lab) {
     let mut site = Site::new(lab, Source::Pods);
     lab.api.apply(&site.grants[0].clone().set("/spec/to/locality", "Any"));
-    site.start(&[]);
+    site.start(&[CLEAR]);
     let (mut near, _far, web) =
         (site.producer(0, "near"), site.producer(1, "far"), site.consumer(0, "web"));
     site.settle();
@@ -146,12 +132,17 @@ fn new_flows_leave_a_silent_node_but_not_one_whose_agent_restarts(lab: &Lab) {
         (answering(), site.agents[0].metric("serviceroute_tunnel_peers_unreachable")),
         (Clone::clone(&both), 0.0)
     );
-    site.agents.push(site.setup(1).start());
+    site.agents.push(site.setup(1).flag(CLEAR).start());
 
     site.nodes[1].netns.run("nft add table inet wall ; add chain inet wall arriving { type filter hook input priority 0 ; } ; add rule inet wall arriving udp dport 8479 drop");
     until_eq(|| site.agents[0].metric("serviceroute_tunnel_peers_unreachable"), 1.0);
     assert_eq!(answering(), [Some("near".into())].into());
-    expect(&site, "status", 1, "node node-a: no answer through the tunnel from node-b");
+    expect(
+        &site,
+        "status",
+        1,
+        "node node-a: no answer through the tunnel from node-b; is UDP port 8479 open",
+    );
     site.dismiss(&near);
     expect(
         &site,

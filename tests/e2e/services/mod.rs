@@ -77,12 +77,16 @@ fn pod_site(lab: &Lab) -> Site<'_> {
 
 /// Waits until every agent has applied what `change` writes to one object of this kind.
 fn apply_fully(site: &Site<'_>, kind: &str, change: impl FnOnce()) {
+    apply_on(&site.agents, kind, change);
+}
+
+fn apply_on(agents: &[lab::Agent], kind: &str, change: impl FnOnce()) {
     let events = |agent: &lab::Agent| {
         agent.metric(&format!(r#"serviceroute_events_total{{kind="{kind}"}}"#))
     };
-    let before: Vec<_> = site.agents.iter().map(events).collect();
+    let before: Vec<_> = agents.iter().map(events).collect();
     change();
-    for (agent, before) in site.agents.iter().zip(before) {
+    for (agent, before) in agents.iter().zip(before) {
         lab::until(|| events(agent), |&count| count > before);
         lab::until_eq(|| agent.metric("workqueue_depth"), 0.0);
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use lab::objects::Object;
 use lab::{Family::V4, Lab, PATIENCE, Traffic, until, until_eq};
 
-use super::{Connection, apply_fully, pod_site};
+use super::{Connection, apply_fully, apply_on, pod_site};
 use crate::harness::scenarios;
 use crate::hook::pinned_map;
 use crate::probes::let_writes_settle;
@@ -27,14 +27,18 @@ fn connections_outlive_an_absent_node_object(lab: &Lab) {
     let busy = Traffic::tcp(&web[0], V4.frontend());
     let idle = Connection::open_all(&mut producer, &web);
     for node in [0, 1] {
-        apply_fully(&site, "Node", || {
-            lab.api.delete(&Object::new("v1", "Node", &site.nodes[node].name))
+        let name = &site.nodes[node].name.clone();
+        apply_on(&site.agents[node..=node], "Node", || {
+            lab.api.delete(&Object::new("v1", "Node", name))
         });
+        // As the garbage collector does.
+        apply_fully(&site, "ServiceRouteNode", || lab.api.delete(&crate::boundary::record(name)));
         busy.check();
         site.start(&[]);
         let_writes_settle(&site.agents);
         idle.iter().for_each(Connection::assert_open);
         lab.register(&site.nodes[node], site.nodes[node].address.into());
+        lab::eventually(|| lab.api.request("GET", &crate::boundary::record(name).path(), None));
         site.settle();
     }
     busy.assert_none_lost();

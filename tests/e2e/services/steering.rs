@@ -87,7 +87,7 @@ fn hints_are_honoured_within_the_locality(lab: &Lab) {
     let web = site.consumer(0, "web");
     let set_zone = |zone: &str| {
         let labels = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}});
-        apply_fully(&site, "Node", || {
+        apply_fully(&site, "ServiceRouteNode", || {
             lab.api.patch(&Object::new("v1", "Node", "node-a"), "", labels)
         });
     };
@@ -132,7 +132,7 @@ fn pods_count_although_their_node_lists_their_addresses(lab: &Lab) {
     let addresses = [site.nodes[0].address.into(), producer.backend(V4).ip()];
     let addresses = addresses
         .map(|address: std::net::IpAddr| json!({"type": "InternalIP", "address": address}));
-    apply_fully(&site, "Node", || {
+    super::apply_on(&site.agents[..1], "Node", || {
         lab.api.patch(
             &Object::new("v1", "Node", "node-a"),
             "/status",

@@ -1,11 +1,11 @@
 //! Debian's kernels, under QEMU.
 
 use std::io::ErrorKind::ConnectionRefused;
-use std::process::Command;
 use std::time::Instant;
 
 use lab::{Lab, PATIENCE, dns, repository, run};
 
+use crate::guest::{boot, run_scenarios};
 use crate::site::{Site, Source, dialling};
 
 use crate::harness::{BINARY, scenarios};
@@ -22,12 +22,6 @@ const ON_6_12: [&str; 2] = [
     "traffic::sizes::a_large_datagram_reaches_a_remote_producer_with_a_small_link",
 ];
 
-fn boot(series: &str) -> Command {
-    let mut command = Command::new(repository().join("tests/kernels/boot.sh"));
-    command.arg(series);
-    command
-}
-
 /// It stands in for 6.6's, and has no tcx to attach them with.
 fn linux_6_1_verifies_the_programs_and_is_told_that_it_lacks_tcx(lab: &Lab) {
     let object = repository().join("bpf/serviceroute.o");
@@ -36,7 +30,7 @@ fn linux_6_1_verifies_the_programs_and_is_told_that_it_lacks_tcx(lab: &Lab) {
     let kubeconfig = lab.control_plane.kubeconfig("agent");
     let output =
         run(boot("6.1").args(["sh", "-c", script]).arg(object).arg(BINARY).arg(kubeconfig));
-    assert!(output.lines().count() == 7 && output.contains("this kernel lacks tcx;"), "{output}");
+    assert!(output.lines().count() == 9 && output.contains("this kernel lacks tcx;"), "{output}");
 }
 
 /// Only the emulated kernel has such devices.
@@ -93,11 +87,7 @@ fn packets_are_carried_split_and_refused(lab: &Lab) {
 }
 
 fn the_main_scenarios_pass_on_linux_6_12(lab: &Lab) {
-    let mut command = boot("6.12");
-    command.envs(lab.control_plane.for_guest()).arg(std::env::current_exe().unwrap());
-    let output = run(command.arg("--test-threads=1").env("LAB_SCENARIOS", ON_6_12.join(",")));
-    assert!(output.contains(&format!("ok. {} passed", ON_6_12.len())), "{output}");
-    output
+    run_scenarios(lab, &ON_6_12)
         .lines()
         .filter_map(|line| line.split_once("attaching"))
         .for_each(|(_, rest)| println!("On Linux 6.12, attaching{rest}"));

@@ -14,6 +14,8 @@ use std::net::{SocketAddr, UdpSocket};
 
 use lab::{Family, PATIENCE};
 
+pub use sizes::assert_all_sizes_cross;
+
 use crate::site::Member;
 
 pub fn scenarios() -> Vec<libtest_mimic::Trial> {

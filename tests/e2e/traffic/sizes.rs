@@ -57,7 +57,7 @@ fn the_tunnel_carries_all_that_fits_both_ends_without_icmp(lab: &Lab) {
 }
 
 #[track_caller]
-fn assert_all_sizes_cross(site: &Site<'_>, producer: &mut Member, web: &[Member; 1]) {
+pub fn assert_all_sizes_cross(site: &Site<'_>, producer: &mut Member, web: &[Member; 1]) {
     let servers = take_over(producer);
     for (family, size) in Family::BOTH
         .into_iter()

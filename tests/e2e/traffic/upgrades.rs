@@ -18,7 +18,13 @@ scenarios! {
 }
 
 fn released(site: &Site<'_>, node: usize) -> Agent {
-    site.setup(node).binary(&assets::release()).start()
+    let agent = site.setup(node).binary(&assets::release()).start();
+    // It is by its Lease that newer agents know of it.
+    lab::until(
+        || agent.metric(r#"serviceroute_lease_writes_total{result="success"}"#),
+        |&writes| writes > 0.0,
+    );
+    agent
 }
 
 /// Consumers share an address, so all but one of these have another port at the producer.

@@ -15,7 +15,7 @@ use crate::objects::{API_VERSION, KINDS, Object};
 pub struct Api {
     client: ureq::Agent,
     server: SocketAddr,
-    account: &'static str,
+    account: Arc<str>,
     namespaces: Arc<Mutex<HashSet<String>>>,
 }
 
@@ -41,12 +41,17 @@ impl Api {
             .max_idle_connections(32)
             .max_idle_connections_per_host(32)
             .proxy(None);
-        Self { client: config.build().into(), server, account: "admin", namespaces: Arc::default() }
+        Self {
+            client: config.build().into(),
+            server,
+            account: "admin".into(),
+            namespaces: Arc::default(),
+        }
     }
 
-    /// The same server, for `agent` or `lookup`.
-    pub fn as_account(&self, account: &'static str) -> Self {
-        Self { account, ..self.clone() }
+    /// The same server, for `agent`, `lookup` or a token.
+    pub fn as_account(&self, account: &str) -> Self {
+        Self { account: account.into(), ..self.clone() }
     }
 
     /// Creates or replaces the object, and then its status, as a controller would. Returns it with
@@ -127,6 +132,7 @@ impl Api {
     pub(crate) fn delete_everything(&self) {
         let others = [
             (crate::pods::API_VERSION, "ClusterServiceRoute"),
+            (crate::pods::API_VERSION, "ServiceRouteNode"),
             ("v1", "Pod"),
             ("v1", "Service"),
             ("v1", "Node"),

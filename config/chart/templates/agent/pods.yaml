@@ -12,7 +12,7 @@ rules:
     resources: [clusterserviceroutes/status]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [namespaces, nodes, pods, services]
+    resources: [namespaces, pods, services]
     verbs: [list, watch]
   # The Node owns its agent's Lease, which then goes with it.
   - apiGroups: [""]

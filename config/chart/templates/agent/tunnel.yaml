@@ -1,6 +1,6 @@
 {{- $pods := has "pods" .Values.workloads -}}
 {{- $vxlan := eq .Values.transport "vxlan" }}
-{{- if and $vxlan (not $pods) }}
+{{- if or $pods $vxlan }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -8,10 +8,14 @@ metadata:
   name: serviceroute-tunnel
   labels: {{- include "serviceroute.labels" "agent" | nindent 4 }}
 rules:
-  # The tunnel's ends are the nodes' addresses.
+  # An agent follows its own Node, and the others only during an upgrade.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # Written by server-side apply. An admission policy keeps each agent to its own node's.
+  - apiGroups: [serviceroute.dev]
+    resources: [serviceroutenodes]
+    verbs: [list, watch, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -26,8 +30,6 @@ subjects:
   - kind: ServiceAccount
     name: serviceroute
     namespace: {{ quote .Release.Namespace }}
-{{- end }}
-{{- if or $pods $vxlan }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -146,6 +146,15 @@ impl Interfaces {
         Ok((link, id))
     }
 
+    pub fn vouch(
+        &mut self,
+        name: &str,
+        workload: WorkloadId,
+        is_vouched: bool,
+    ) -> Result<(), NotInstalled> {
+        self.index(name).map_or(Ok(()), |index| self.hooks.vouch(index, workload.0, is_vouched))
+    }
+
     pub fn set_named(&mut self, name: &Name, named: bool) {
         if named {
             self.named.insert(name.clone());
@@ -165,7 +174,7 @@ impl Interfaces {
                 self.hook(name)
                     .and_then(|(_, id)| self.settings.change(|settings| settings.tunnel = id)),
             );
-        } else if self.named.contains(name) {
+        } else if self.named.contains(name) || tunnel::is_device(name) {
             report(self.hook(name));
         }
     }
@@ -192,6 +201,7 @@ impl Interfaces {
     fn program(&self, name: &Name) -> Program {
         match name.as_str() {
             tunnel::DEVICE => Program::FromTunnel,
+            _ if tunnel::is_device(name) => Program::FromWireguard,
             _ if self.fabric.contains(name) => Program::FromFabric,
             _ => Program::FromWorkload,
         }

@@ -76,7 +76,7 @@ impl Interfaces {
         self.hooked.retain(|index, hooked| {
             let name = self.links.get(index).map(|link| &link.name);
             let is_wanted = name.is_some_and(|name| {
-                self.named.contains(name) || self.fabric.contains(name) || name == tunnel::DEVICE
+                self.named.contains(name) || self.fabric.contains(name) || tunnel::is_device(name)
             });
             let stays = is_wanted
                 || hooked.unwanted_since.get_or_insert_with(Instant::now).elapsed() < LINGER;

@@ -26,6 +26,12 @@ impl Keys {
         sending(&self.0.get().keys, boot_time()).is_some()
     }
 
+    /// Changes with the secret, and tells no more of it than a packet does.
+    pub(super) fn generation(&self) -> Option<String> {
+        let latest = self.0.get().keys.into_iter().find(|key| key.accept_until == u64::MAX)?;
+        Some(format!("secret {:06x}", latest.tag))
+    }
+
     /// `previous` is what other nodes may still be using. It matters only to a node without a key.
     pub fn set(&mut self, secret: &[u8], previous: Option<&[u8]>) -> Result<(), NotInstalled> {
         let now = boot_time();
@@ -39,7 +45,7 @@ impl Keys {
 }
 
 /// As the programs choose it.
-pub(super) fn sending(keys: &[TunnelKey], now: u64) -> Option<TunnelKey> {
+fn sending(keys: &[TunnelKey], now: u64) -> Option<TunnelKey> {
     let in_use = keys.iter().filter(|key| (key.send_from..key.accept_until).contains(&now));
     in_use.max_by_key(|key| key.send_from).copied()
 }

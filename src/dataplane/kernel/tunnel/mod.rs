@@ -1,156 +1,188 @@
-//! The VXLAN tunnel between nodes: its device, its nodes, its keys and the checks of its peers.
+//! The tunnel between nodes: its devices, its nodes, its keys and the checks of its peers.
 
 mod keys;
 mod nodes;
 mod peers;
+mod vxlan;
+mod ways;
+mod wireguard;
 
 use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use nix::ifaddrs::getifaddrs;
-use nix::net::if_::if_nametoindex;
-use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_EXCL};
-use rtnetlink::packet_route::RouteNetlinkMessage as Message;
-use rtnetlink::packet_route::link::{
-    AfSpecInet6, AfSpecUnspec, In6AddrGenMode, InfoData, InfoVxlan, LinkAttribute, LinkInfo,
-    LinkMessage,
-};
-use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVxlan};
+use tracing::{info, warn};
 
 pub use keys::Keys;
 pub use nodes::Nodes;
 pub use peers::{Liveness, Peers};
+pub use vxlan::DEVICE;
+pub use wireguard::wireguard_id;
 
 use super::maps::failure;
 use super::netlink::{Netlink, link};
-use super::settings::SettingsMap;
 use crate::dataplane::{Link, NotInstalled};
-use crate::model::NodeId;
-
-pub const DEVICE: &str = "serviceroute0";
-/// The programs judge sizes, so the device takes any.
-const DEVICE_MTU: u32 = 65_000;
-/// IP, UDP, VXLAN and Ethernet headers.
-const IPV4_OVERHEAD: u32 = 50;
-/// What every IPv6 path carries, less the headers. IPv6 routers do not fragment.
-const SAFE_MTU: u32 = 1280 - 70;
+use crate::model::{Encryption, NodeId, NodeKey, TunnelEnd};
+use ways::Ways;
+use wireguard::WireGuard;
 
 pub struct Tunnel {
     port: u16,
     own: NodeId,
-    /// The ifindex of the link with this node's IPv4 address.
-    underlay: Option<u32>,
     pub nodes: Nodes,
-    /// The device went or was set down, and has not been restored yet.
+    /// The keys that every peer has been entered under, so that they can be published.
+    pub ready_keys: Box<[NodeKey]>,
+    /// A device went or was set down, and has not been restored yet.
     is_broken: bool,
-    settings: SettingsMap,
+    /// The last try at a new key failed, and has been logged.
+    cannot_rotate: bool,
+    secret: Keys,
     netlink: Netlink,
 }
 
+pub fn is_device(name: &str) -> bool {
+    name == DEVICE || wireguard_id(name).is_some()
+}
+
+pub fn remove_devices() -> io::Result<()> {
+    let netlink = Netlink::open()?;
+    [DEVICE].iter().chain(&wireguard::DEVICES).try_for_each(|name| netlink.remove(name))
+}
+
 impl Tunnel {
-    pub fn open(maps: &Path, own: NodeId, port: u16) -> anyhow::Result<Self> {
-        let tunnel = Self {
-            port,
-            own,
-            underlay: None,
-            nodes: Nodes::open(maps)?,
-            is_broken: false,
-            settings: SettingsMap::open(maps)?,
-            netlink: Netlink::open()?,
-        };
-        tunnel.make_device().with_context(|| {
+    pub fn open(
+        maps: &Path,
+        own: NodeId,
+        port: u16,
+        encryption: Encryption,
+    ) -> anyhow::Result<Self> {
+        let netlink = Netlink::open()?;
+        vxlan::make_device(&netlink, port).with_context(|| {
             format!("cannot make the VXLAN device {DEVICE}; is UDP port {port} free? --tunnel-port picks another")
         })?;
-        Ok(tunnel)
+        let ways = Ways::open(maps, encryption, open_wireguard(&netlink, port, encryption)?)?;
+        Ok(Self {
+            port,
+            own,
+            ready_keys: ways.published.clone(),
+            nodes: Nodes::open(maps, own, ways)?,
+            is_broken: false,
+            cannot_rotate: false,
+            secret: Keys::open(maps)?,
+            netlink,
+        })
     }
 
-    pub fn set_node(&mut self, id: NodeId, address: Option<IpAddr>) -> Result<(), NotInstalled> {
-        let written = self.nodes.set(id, address);
-        if let Some(own) = address.filter(|_| id == self.own) {
-            self.find_underlay(own).map_err(|error| failure("find the node's interface", error))?;
+    pub fn set_node(&mut self, id: NodeId, end: Option<TunnelEnd>) -> Result<(), NotInstalled> {
+        if let Some(own) = end.as_ref().filter(|_| id == self.own) {
+            self.nodes.ways.published.clone_from(&own.keys);
+            self.find_underlays().map_err(|error| failure("find the node's interface", error))?;
         }
-        written
+        self.nodes.set(id, end)
     }
 
-    fn find_underlay(&mut self, own: IpAddr) -> anyhow::Result<()> {
-        let holder = getifaddrs()?.find(|interface| {
-            let address =
-                interface.address.and_then(|address| Some(address.as_sockaddr_in()?.ip()));
-            address.is_some_and(|address| own == address)
-        });
-        self.underlay = holder
-            .map(|interface| if_nametoindex(interface.interface_name.as_str()))
-            .transpose()?;
-        let underlay = self.underlay.map(|index| self.netlink.link(index, None)).transpose()?;
-        Ok(self.set_mtu(underlay.flatten().as_ref().map(link).as_ref())?)
+    fn find_underlays(&mut self) -> io::Result<()> {
+        let underlays = &mut self.nodes.ways.underlays;
+        underlays.clear();
+        for interface in getifaddrs()? {
+            let address = interface.address.and_then(|address| match address.as_sockaddr_in() {
+                Some(address) => Some(IpAddr::from(address.ip())),
+                None => Some(address.as_sockaddr_in6()?.ip())
+                    .filter(|ip| !ip.is_unicast_link_local())
+                    .map(Into::into),
+            });
+            if let Some(address) = address
+                && let Some(holder) = self.netlink.link_named(&interface.interface_name, None)?
+            {
+                underlays.insert(address, (holder.header.index, link(&holder).mtu));
+            }
+        }
+        Ok(())
     }
 
-    pub fn note_link(&mut self, link: &Link) -> Result<(), NotInstalled> {
-        self.is_broken |= link.name == DEVICE && !link.running;
-        if self.underlay == Some(link.index) { self.set_mtu(Some(link)) } else { Ok(()) }
+    pub fn note_link(&mut self, link: &Link) {
+        self.is_broken |= is_device(&link.name) && !link.running;
+        let mut is_resized = false;
+        for (_, mtu) in
+            self.nodes.ways.underlays.values_mut().filter(|(index, _)| *index == link.index)
+        {
+            is_resized |= std::mem::replace(mtu, link.mtu) != link.mtu;
+        }
+        if is_resized {
+            self.nodes.mark_stale();
+        }
     }
 
-    pub fn suspect_device(&mut self) {
+    pub fn suspect_devices(&mut self) {
         self.is_broken = true;
     }
 
-    /// Restores the device and writes the nodes, if either has failed. What fails again waits for the next call.
-    pub fn retry(&mut self) {
+    /// Restores the devices, follows the Secret and writes the nodes. What fails waits for the next call.
+    pub fn keep_up(&mut self) {
+        let before = self.keys();
+        self.is_broken = self.is_broken && self.restore_devices().is_err();
+        let ways = &mut self.nodes.ways;
+        if let Some((wireguard, generation)) = ways.wireguard.as_mut().zip(self.secret.generation())
+        {
+            let result = wireguard.rotate(&generation, &ways.published);
+            if let (Err(error), false) = (&result, self.cannot_rotate) {
+                warn!(%error, "cannot rotate the WireGuard key; are both of its UDP ports free?");
+            }
+            self.cannot_rotate = result.is_err();
+        }
+        let keys = self.keys();
+        if keys != before {
+            self.nodes.mark_stale();
+        }
         self.nodes.retry();
-        self.is_broken = self.is_broken && self.make_device().is_err();
+        if self.nodes.are_written() {
+            self.ready_keys = keys;
+        }
     }
 
-    fn set_mtu(&mut self, underlay: Option<&Link>) -> Result<(), NotInstalled> {
-        let mtu = underlay
-            .map_or(SAFE_MTU, |link| link.mtu.min(DEVICE_MTU).saturating_sub(IPV4_OVERHEAD));
-        self.settings.change(|settings| settings.tunnel_mtu = mtu)
+    fn keys(&self) -> Box<[NodeKey]> {
+        self.nodes.ways.wireguard.iter().flat_map(WireGuard::keys).collect()
+    }
+
+    fn restore_devices(&mut self) -> io::Result<()> {
+        vxlan::make_device(&self.netlink, self.port)?;
+        self.nodes.ways.wireguard.as_mut().map_or(Ok(()), WireGuard::restore)
     }
 
     /// Returns how many repairs it made.
     pub fn repair(&mut self) -> usize {
-        self.nodes.repair()
-            + usize::from(!self.is_broken && self.make_device().is_ok_and(|is_new| is_new))
-    }
-
-    /// Returns whether the device had to be made or raised. An earlier agent's keeps its traffic.
-    fn make_device(&self) -> io::Result<bool> {
-        match self.netlink.link_named(DEVICE, None)? {
-            Some(device) if has_port(&device, self.port) => {
-                return if link(&device).running { Ok(false) } else { self.raise_device() };
-            }
-            Some(_) => remove_device()?,
-            None => {}
-        }
-        let device = LinkMessageBuilder::<LinkVxlan>::new(DEVICE).collect_metadata(true);
-        let device = device.learning(false).port(self.port).mtu(DEVICE_MTU).arp(false).build();
-        self.netlink.ask(Message::NewLink(device), NLM_F_CREATE | NLM_F_EXCL)?;
-        // Without an address it sends nothing of its own. A node without IPv6 refuses, and has none.
-        let none = AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
-        let quiet = LinkUnspec::new_with_name(DEVICE)
-            .append_extra_attribute(LinkAttribute::AfSpecUnspec(vec![none]));
-        let _ = self.netlink.ask(Message::SetLink(quiet.build()), 0);
-        self.raise_device()
-    }
-
-    fn raise_device(&self) -> io::Result<bool> {
-        self.netlink.ask(Message::SetLink(LinkUnspec::new_with_name(DEVICE).up().build()), 0)?;
-        Ok(true)
+        let is_restored = !self.is_broken
+            && vxlan::make_device(&self.netlink, self.port).is_ok_and(|is_new| is_new);
+        self.nodes.repair() + usize::from(is_restored)
     }
 }
 
-fn has_port(device: &LinkMessage, port: u16) -> bool {
-    let has_it = |fact: &LinkInfo| matches!(fact, LinkInfo::Data(InfoData::Vxlan(data)) if data.contains(&InfoVxlan::Port(port)));
-    device.attributes.iter().any(
-        |attribute| matches!(attribute, LinkAttribute::LinkInfo(facts) if facts.iter().any(has_it)),
-    )
-}
-
-pub fn remove_device() -> io::Result<()> {
-    let netlink = Netlink::open()?;
-    let Some(device) = netlink.link_named(DEVICE, None)? else { return Ok(()) };
-    netlink
-        .ask(Message::DelLink(LinkUnspec::new_with_index(device.header.index).build()), 0)
-        .map(drop)
+/// Its devices listen on the two ports after the tunnel's.
+fn open_wireguard(
+    netlink: &Netlink,
+    port: u16,
+    encryption: Encryption,
+) -> anyhow::Result<Option<WireGuard>> {
+    if encryption == Encryption::Off {
+        wireguard::DEVICES.iter().try_for_each(|name| netlink.remove(name))?;
+        return Ok(None);
+    }
+    let last =
+        port.checked_add(2).context("--tunnel-port: WireGuard needs the two ports after it")?;
+    let Some(mut wireguard) =
+        WireGuard::open(port + 1).context("cannot ask the kernel for WireGuard")?
+    else {
+        ensure!(
+            encryption == Encryption::Auto,
+            "--tunnel-encryption is required, and this kernel lacks WireGuard"
+        );
+        info!("this kernel lacks WireGuard, so the tunnel to and from this node is not encrypted");
+        return Ok(None);
+    };
+    wireguard.restore().with_context(|| {
+        format!("cannot make a WireGuard device; are UDP ports {} and {last} free? --tunnel-port moves them", port + 1)
+    })?;
+    Ok(Some(wireguard))
 }

@@ -1,15 +1,16 @@
 //! Checks other nodes through the tunnel. Their programs answer, and ours note the answer.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::Path;
 use std::time::Duration;
 
-use super::keys::sending;
+use aya::programs::SchedClassifier;
+use aya::{TestRun, TestRunOptions};
+
 use crate::dataplane::kernel::boot_time;
-use crate::dataplane::kernel::layout::{Node, TUNNEL_KIND_BITS, TUNNEL_PING, TunnelKey};
-use crate::dataplane::kernel::maps::Table;
-use crate::dataplane::kernel::settings::SettingsMap;
+use crate::dataplane::kernel::flows::frame;
+use crate::dataplane::kernel::layout::Node;
+use crate::dataplane::kernel::maps::{Loaded, Program, Table};
 use crate::model::NodeId;
 
 /// Without an answer for this long, a node is silent.
@@ -25,11 +26,8 @@ pub enum Liveness {
 }
 
 pub struct Peers {
-    port: u16,
     nodes: Table<u64, Node>,
-    settings: SettingsMap,
-    /// For IPv4 and IPv6, where the node has them.
-    sockets: [Option<UdpSocket>; 2],
+    ping: SchedClassifier,
     /// When the first ping that has had no answer was sent, and how many there have been.
     unanswered: HashMap<NodeId, (u64, u32)>,
 }
@@ -37,26 +35,15 @@ pub struct Peers {
 impl Peers {
     pub const INTERVAL: Duration = Duration::from_millis(400);
 
-    pub fn open(maps: &Path, port: u16) -> anyhow::Result<Self> {
-        let open = |any: IpAddr| {
-            UdpSocket::bind((any, 0)).ok().filter(|socket| socket.set_nonblocking(true).is_ok())
-        };
-        Ok(Self {
-            port,
-            nodes: Table::from_pin(maps, "nodes")?,
-            settings: SettingsMap::open(maps)?,
-            sockets: [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()].map(open),
-            unanswered: HashMap::new(),
-        })
+    pub fn open(loaded: &mut Loaded, maps: &Path) -> anyhow::Result<Self> {
+        let (nodes, ping) = (Table::from_pin(maps, "nodes")?, loaded.share(Program::Ping, maps)?);
+        Ok(Self { nodes, ping, unanswered: HashMap::new() })
     }
 
     /// Judges the node by the pings so far, and sends another.
     pub fn check(&mut self, id: NodeId) -> Liveness {
         let now = boot_time();
-        let Some((node, key)) = self.nodes.get(&id.0).zip(sending(&self.settings.get().keys, now))
-        else {
-            return Liveness::Silent;
-        };
+        let Some(node) = self.nodes.get(&id.0) else { return Liveness::Silent };
         let (since, pings) = self.unanswered.entry(id).or_insert((now, 0));
         let has_answered = node.answered >= *since;
         if has_answered {
@@ -70,11 +57,11 @@ impl Peers {
         if silent_until != node.silent_until {
             let _ = self.nodes.set(&id.0, &Node { silent_until, ..node });
         }
-        let address = IpAddr::from(node.address);
-        if let Some(socket) = &self.sockets[usize::from(address.is_ipv6())] {
-            // A ping that cannot be sent gets no answer, which is the right outcome.
-            let _ = socket.send_to(&ping(key, id), (address, self.port));
-        }
+        // A ping that cannot be sent gets no answer, which is the right outcome.
+        let _ = self.ping.test_run(TestRunOptions {
+            data_in: Some(&frame(&id.0.to_be_bytes())),
+            ..Default::default()
+        });
         match (is_silent, has_answered) {
             (true, _) => Liveness::Silent,
             (_, true) => Liveness::Answering,
@@ -85,14 +72,4 @@ impl Peers {
     pub fn retain(&mut self, mut is_used: impl FnMut(NodeId) -> bool) {
         self.unanswered.retain(|&id, _| is_used(id));
     }
-}
-
-/// A VXLAN header, a frame whose token names no producer, and the node's ID.
-fn ping(key: TunnelKey, node: NodeId) -> Vec<u8> {
-    const HAS_NETWORK_ID: [u8; 4] = [8, 0, 0, 0];
-    const NO_ACCOUNT_AND_EXPERIMENTAL_TYPE: [u8; 6] = [0, 0, 0, 0, 0x88, 0xb5];
-    let network = (key.tag << TUNNEL_KIND_BITS | TUNNEL_PING) << 8;
-    let frame =
-        [&key.mask.to_be_bytes()[..], &NO_ACCOUNT_AND_EXPERIMENTAL_TYPE, &node.0.to_be_bytes()];
-    [&HAS_NETWORK_ID[..], &network.to_be_bytes(), &frame.concat()].concat()
 }

@@ -51,7 +51,11 @@ impl AttachmentSource {
             let (old, new) = (self.held.bound.remove(&key), self.binding(&key));
             if let Some((id, binding)) = new.clone() {
                 // Its routes meet any failure again, and retry.
-                let _ = cx.ledger.dataplane.bind(id, Some(binding.clone()));
+                let _ = cx
+                    .ledger
+                    .dataplane
+                    .bind(id, Some(binding.clone()))
+                    .and(cx.ledger.vouch(id, true));
                 self.held.bound.insert(key.clone(), (id, binding));
                 self.held.names.insert(id, key.clone());
             }

@@ -56,6 +56,10 @@ impl AttachmentSource {
             self.hand_failure_to_its_policy(key, new, cx);
             self.held.names.insert(new.id, key.clone());
         }
+        if let Some(&(id, _)) = self.held.bound.get(key) {
+            // If it fails, only the addresses of pods' routes stay closed to it.
+            let _ = cx.ledger.vouch(id, true);
+        }
         cx.changes.consumers.push(key.clone());
         if has_changed {
             old.iter().for_each(|old| self.index(Edit::Remove, key, old, lane, cx));

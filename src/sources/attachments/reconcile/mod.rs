@@ -3,6 +3,7 @@
 mod audit;
 mod bindings;
 mod consumers;
+mod entrances;
 mod passes;
 mod routes;
 mod slot;
@@ -12,6 +13,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 pub use audit::Audit;
+pub use entrances::entrances_holder;
 pub use slot::{HeldRoute, Slot};
 
 use super::plan::Verdict;
@@ -33,7 +35,8 @@ pub struct Held {
     /// This node's attachments, ready or not, by the interface that they name.
     by_interface: Index<Name, Key>,
     bound: HashMap<Key, (WorkloadId, Binding)>,
-
+    /// The policies that have entrances here, by their holders.
+    pub entrances: HashMap<WorkloadId, Key>,
     /// The consumers and the bound attachments.
     pub names: HashMap<WorkloadId, Key>,
     /// The consumers that each policy must try again.

@@ -44,6 +44,9 @@ impl AttachmentSource {
             || Pass { of: identity.clone(), candidates: Vec::new(), version, must_repeat: false };
         let mut pass = begun.filter(Pass::is_under_way).unwrap_or_else(new);
         pass.version = pass.version.max(version);
+        if scope == Scope::Everything {
+            self.sync_entrances(key, cx);
+        }
         match scope {
             Scope::Consumers(consumers) => pass.candidates.extend(consumers.into_iter().rev()),
             Scope::Everything if pass.is_under_way() => pass.must_repeat = true,
@@ -114,6 +117,7 @@ impl AttachmentSource {
     }
 
     fn record_verdict(&mut self, key: &Key, was_begun: bool, lane: Lane, cx: &mut Context) {
+        self.sync_entrances(key, cx);
         let old = self.held.reconciled.remove(key);
         let Some(policy) = self.store().policies().get(key) else {
             return cx.note_presence(ID, key, old.is_some() || was_begun, false);

@@ -9,7 +9,7 @@ use super::{Consumer, HeldRoute, Slot};
 use crate::engine::{self, Context};
 use crate::model;
 use crate::model::{
-    Access, Grant, Host, Key, NodeId, Pick, Route, RouteId, SetId, Target, Transport,
+    Access, Grant, Host, Key, NodeId, Pick, Route, RouteId, SetId, Target, TenantId, Transport,
 };
 use crate::sources::attachments::AttachmentSource;
 use crate::sources::attachments::plan::{self, Reach, Service, judge, sid};
@@ -93,7 +93,7 @@ impl AttachmentSource {
         let Some(service) = self.accepted(policy) else {
             let target = Target::any_port(policy.frontend.filter(|_| is_local)?);
             let id = RouteId { consumer: consumer.id(), target, inbound: None };
-            routes.add(Wanted { id, route: Route::REFUSAL, sets: Vec::new() }, None);
+            routes.add(Wanted { id, route: refusal(consumer), sets: Vec::new() }, None);
             return Some(Slot::Refused);
         };
         let mut add = |wanted| routes.add(wanted, policy.valid_until);
@@ -163,7 +163,7 @@ fn carrying(service: &Service<'_>, consumer: Ready<'_>, path: &plan::Path) -> Op
     }
 }
 
-/// The producer's half of a path. Through the tunnel it only guards, since the sender is trusted.
+/// The producer's half of a path. Through the tunnel it only guards, and the policy has the entrance.
 fn inbound(service: &Service<'_>, consumer: Ready<'_>, producer: &Attachment) -> Option<Wanted> {
     let mut wanted = match service.store.transport() {
         Transport::Srv6 => route(
@@ -172,7 +172,7 @@ fn inbound(service: &Service<'_>, consumer: Ready<'_>, producer: &Attachment) ->
             Pick::FromFabric(producer.id(), sid(service.store, &consumer).ok()?),
         )?,
         Transport::Vxlan => {
-            Wanted { id: id(service, consumer), route: Route::default(), sets: Vec::new() }
+            Wanted { id: id(service, consumer), route: refusal(consumer), sets: Vec::new() }
         }
     };
     wanted.id.inbound = Some(grant(service, consumer, producer));
@@ -195,8 +195,12 @@ fn route(service: &Service<'_>, consumer: Ready<'_>, pick: Pick) -> Option<Wante
         rate_limit: None,
         affinity: None,
     };
-    let route = Route { is_guarded: true, access: Some(access), hosts: Vec::new() };
+    let route = Route { access: Some(access), ..refusal(consumer) };
     Some(Wanted { id: id(service, consumer), route, sets: vec![pool] })
+}
+
+fn refusal(consumer: Ready<'_>) -> Route {
+    Route::refusal(TenantId::of(consumer.key.namespace()))
 }
 
 fn id(service: &Service<'_>, consumer: Ready<'_>) -> RouteId {

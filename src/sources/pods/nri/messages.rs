@@ -96,7 +96,7 @@ impl Pod {
             id: self.id,
             key: Key::new(&self.namespace, &self.name),
             uid: self.uid.into(),
-            labels: Some(
+            labels: Sandbox::keep(
                 own.map(|(key, value)| (key.into(), value.into()))
                     .collect::<BTreeMap<_, _>>()
                     .into(),

@@ -12,7 +12,7 @@ use crate::model::{Key, Target};
 use crate::sources::pods::store::{Consumer, PortRule, Service, ServicePort, ServiceRoute, Store};
 
 /// A route without `ports` leads to no more of its Service's than this.
-const MAX_PORTS: usize = 64;
+pub(super) const MAX_PORTS: usize = 64;
 
 pub struct Claim<'a> {
     pub route: &'a ServiceRoute,

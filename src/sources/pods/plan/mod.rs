@@ -3,6 +3,7 @@
 
 mod claims;
 mod document;
+mod entrances;
 mod explain;
 mod ports;
 mod producers;

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 
-use crate::sources::pods::store::{MAX_SLICE_PORTS, Service, ServicePort, Slice, SlicePort};
+use crate::sources::pods::store::{Service, ServicePort, Slice, SlicePort};
 
 pub struct PortMatcher<'a> {
     port: &'a ServicePort,
@@ -17,11 +17,7 @@ pub struct PortMatcher<'a> {
 
 impl<'a> PortMatcher<'a> {
     pub fn new(service: &'a Service, port: &'a ServicePort) -> Self {
-        let siblings = service
-            .ports
-            .iter()
-            .take(MAX_SLICE_PORTS)
-            .filter(|other| other.protocol == port.protocol);
+        let siblings = service.ports.iter().filter(|other| other.protocol == port.protocol);
         Self { port, names: siblings.map(|sibling| &*sibling.name).collect() }
     }
 

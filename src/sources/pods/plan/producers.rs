@@ -203,6 +203,10 @@ impl Store {
         ready.map(|entry| entry.workload).unique().count()
     }
 
+    pub fn has_entry_on(&self, service: &Key, node: NodeId) -> bool {
+        self.slices(service).flat_map(|slice| slice.entries()).any(|entry| node == { entry.node })
+    }
+
     /// Whether one of the Service's entries is on this node, at one of these addresses.
     pub fn has_entry_at(&self, service: &Key, node: NodeId, addresses: &[IpAddr]) -> bool {
         let mut entries = self.slices(service).flat_map(|slice| slice.entries());

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 pub use objects::{Pod, Update};
 pub use route::{PortRule, ServiceRoute};
 pub use service::{Service, ServicePort, SlicePort};
-pub use slice::{Audience, Entry, Hint, MAX_SLICE_PORTS, ProducerState, Slice};
+pub use slice::{Audience, Entry, Hint, ProducerState, Slice};
 
 use crate::k8s::selector::{Labels, SelectorIndex};
 use crate::model::index::{Edit, Index};
@@ -51,7 +51,8 @@ pub struct Consumer<'a> {
 /// What an update changed, of all that plans read.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
-    Route(Key),
+    /// With the Service that it led to, if it leads there no more.
+    Route(Key, Option<Key>),
     /// With the labels that it had.
     Namespace(Name, Option<Labels>),
     /// Its spec, or whether it exists.
@@ -92,6 +93,8 @@ impl Store {
 
     fn set_route(&mut self, key: Key, new: Option<Box<ServiceRoute>>) -> Option<Effect> {
         let old = change(&mut self.routes, &key, new.clone())?;
+        let [former, current] =
+            [&old, &new].map(|route| route.as_ref().map(|route| route.service.clone()));
         for (edit, route) in [(Edit::Remove, old), (Edit::Add, new)] {
             let Some(route) = route else { continue };
             self.by_service.edit(edit, &route.service, &key);
@@ -106,7 +109,7 @@ impl Store {
                 Err(_) => {}
             }
         }
-        Some(Effect::Route(key))
+        Some(Effect::Route(key, former.filter(|former| Some(former) != current.as_ref())))
     }
 
     fn set_slice(&mut self, key: Key, new: Option<Slice>) -> Vec<Effect> {

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -31,11 +32,23 @@ impl Update {
         Ok(match kind {
             PodKind::Route => Self::Route(at, ServiceRoute::trim(key, parse(json)?).map(Box::new)),
             PodKind::Namespace => Self::Namespace(at, Some(namespace(key, parse(json)?))),
-            PodKind::Service => Self::Service(at, Some(Service::trim(parse(json)?))),
+            PodKind::Service => Self::Service(at, Some(Service::trim(key, parse(json)?))),
             PodKind::Slice => Self::Slice(at, Slice::trim(key, parse(json)?)),
             PodKind::Node => Self::Node(at, Some(node(key, parse(json)?).into())),
             PodKind::Pod => Self::Pod(at, Some(Pod::trim(key, json)?.into())),
         })
+    }
+
+    /// About how many bytes are kept of an object that a tenant can write.
+    pub fn weight(&self) -> usize {
+        /// Its key, and its places in the store's maps and the watch's.
+        const PLACES: usize = 256;
+        match self {
+            Self::Service(_, Some(service)) => PLACES + size_of_val(&**service.ports) * 2,
+            Self::Slice(_, Some(slice)) => PLACES + slice.weight(),
+            Self::Pod(_, Some(pod)) => 4 * PLACES + pod.labels.weight() + pod.runtime_uid.len(),
+            _ => PLACES,
+        }
     }
 
     pub fn removal(kind: PodKind, key: Key) -> Self {
@@ -67,6 +80,8 @@ fn node(
         name: key.name().into(),
         addresses: status.addresses(&["InternalIP"]).unique_by(IpAddr::is_ipv4).collect(),
         zone: metadata.labels.remove("topology.kubernetes.io/zone"),
+        keys: Box::default(),
+        joined: metadata.creation_timestamp.map_or(Timestamp::UNIX_EPOCH, |time| time.0),
     }
 }
 
@@ -80,6 +95,8 @@ pub struct Pod {
     pub node: Name,
     pub addresses: Box<[IpAddr]>,
     pub is_terminating: bool,
+    /// When its sandbox or a container last started, and so had those addresses.
+    pub last_started: Option<Timestamp>,
     pub exempt: Option<Exempt>,
 }
 
@@ -120,6 +137,7 @@ impl Pod {
             runtime_uid: mirrored.unwrap_or_else(|| uid.clone()),
             uid,
             is_terminating: metadata.is_deleting(),
+            last_started: status.last_started(),
             labels: metadata.labels.into(),
             node: spec.node_name.unwrap_or_default(),
             addresses: status.addresses().collect(),

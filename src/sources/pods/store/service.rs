@@ -7,8 +7,9 @@ use internment::ArcIntern;
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use super::slice::first_ports;
 use crate::api::{self, Object, ServiceSpec, ip_address};
-use crate::model::{Name, Protocol};
+use crate::model::{Key, Name, Protocol};
 
 /// Kubernetes' default and limit.
 const AFFINITY_SECONDS: i32 = 10_800;
@@ -69,16 +70,17 @@ impl ServicePort {
 }
 
 impl Service {
-    pub(super) fn trim(object: Object<Option<ServiceSpec>>) -> Self {
+    pub(super) fn trim(key: &Key, object: Object<Option<ServiceSpec>>) -> Self {
         let spec = object.spec.unwrap_or_default();
         let timeout =
             spec.session_affinity_config.and_then(|config| config.client_ip?.timeout_seconds);
         let timeout = timeout.unwrap_or(AFFINITY_SECONDS).clamp(1, MAX_AFFINITY_SECONDS);
         let cluster_ips = spec.cluster_ips.iter().chain([&spec.cluster_ip]);
         Self {
-            ports: ArcIntern::new(
-                spec.ports.iter().flatten().filter_map(ServicePort::trim).collect(),
-            ),
+            ports: ArcIntern::new(first_ports(
+                key,
+                spec.ports.iter().flatten().filter_map(ServicePort::trim),
+            )),
             cluster_ips: cluster_ips.filter_map(|text| ip_address(text)).unique().collect(),
             affinity_seconds: (spec.session_affinity == "ClientIP")
                 .then_some(timeout.unsigned_abs()),
@@ -98,7 +100,7 @@ impl Service {
     /// Notes the names that its ports had in the version before.
     pub(super) fn succeed(&mut self, old: &Self) {
         let mut ports = (*self.ports).clone();
-        for port in ports.iter_mut().take(super::MAX_SLICE_PORTS) {
+        for port in &mut ports {
             port.former_name = old.port(port.protocol, port.number).and_then(|old| {
                 if old.name == port.name {
                     old.former_name.clone()

@@ -6,13 +6,22 @@ use internment::ArcIntern;
 use itertools::{Either, Itertools};
 use k8s_openapi::api::discovery::v1::EndpointHints;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use super::SlicePort;
 use crate::api::{EndpointSlice, EntryTarget, SliceEntry, ip_address};
 use crate::model::{Key, NodeId, WorkloadId, hash};
 
-/// As many as the API server takes.
-pub const MAX_SLICE_PORTS: usize = 100;
+const MAX_PORTS: usize = 1_000;
+
+/// Those that are kept of a Service's or a slice's.
+pub(super) fn first_ports<Port>(key: &Key, mut ports: impl Iterator<Item = Port>) -> Box<[Port]> {
+    let first = ports.by_ref().take(MAX_PORTS).collect();
+    if ports.next().is_some() {
+        warn!(object = %key, "only the first {MAX_PORTS} ports count");
+    }
+    first
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
@@ -102,13 +111,22 @@ impl Slice {
         let rests = names.iter().map(|name| &name[shared.len()..]);
         Some(Self {
             service,
-            ports: ArcIntern::new(
-                slice.ports.iter().flatten().filter_map(SlicePort::trim).collect(),
-            ),
+            ports: ArcIntern::new(first_ports(
+                key,
+                slice.ports.iter().flatten().filter_map(SlicePort::trim),
+            )),
             entries: Entries::pack(entries),
             hints: hints.into(),
             names: [shared].into_iter().chain(rests).join("\n").into(),
         })
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        let entries = match &self.entries {
+            Entries::Ipv4(entries) => size_of_val(&**entries),
+            Entries::Any(entries) => size_of_val(&**entries),
+        };
+        entries + size_of_val(&**self.ports) * 2 + size_of_val(&*self.hints) + self.names.len()
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry> {

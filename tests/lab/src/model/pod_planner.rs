@@ -147,6 +147,47 @@ impl<'a> Planner<'a> {
         all
     }
 
+    /// Where other nodes may open flows to this one's pods, each as a namespace and `[uid, address, protocol, port]`.
+    pub fn entrances(self, node: &str) -> BTreeSet<(&'a str, String)> {
+        let mut all = BTreeSet::new();
+        for (route, service) in self
+            .service_routes()
+            .flat_map(|route| self.world.all("Service").map(move |service| (route, service)))
+        {
+            let (to, namespace) = (
+                &route["spec"]["to"]["service"],
+                self.world.get("Namespace", "", service.namespace()),
+            );
+            let is_named = to["name"] == service.name()
+                && match to["namespace"].as_str() {
+                    Some(named) => named == service.namespace(),
+                    None => namespace.is_some_and(|namespace| {
+                        matches(&route["spec"]["from"]["namespaceSelector"], namespace)
+                    }),
+                };
+            if !is_named || self.has_expired(route) || stays_home(route, service) {
+                continue;
+            }
+            for port in bids(route, Some(service)).iter().filter_map(|bid| bid.port) {
+                let offers = list(&route["spec"]["addresses"])
+                    .iter()
+                    .flat_map(|address| self.offers(service, port, text(address)));
+                for (entry, target) in offers.filter(|(entry, _)| {
+                    entry["nodeName"] == node && self.is_usable(service, entry)
+                }) {
+                    let entrance = json!([
+                        entry["targetRef"]["uid"],
+                        entry["addresses"][0],
+                        text(&port["protocol"]).to_lowercase(),
+                        target
+                    ]);
+                    all.insert((service.namespace(), entrance.to_string()));
+                }
+            }
+        }
+        all
+    }
+
     fn slices_of(self, service: &'a Object) -> impl Iterator<Item = &'a Object> {
         self.world.all("EndpointSlice").filter(|slice| {
             slice.namespace() == service.namespace()
@@ -200,8 +241,7 @@ impl<'a> Planner<'a> {
         let [namespace, name] = self.service_name(route, pod);
         let (service, home) =
             (self.world.get("Service", &namespace, &name).unwrap(), &pod["spec"]["nodeName"]);
-        let stays_home =
-            locality(route) == "SameNode" || service["spec"]["internalTrafficPolicy"] == "Local";
+        let stays_home = stays_home(route, service);
         let offers = self.offers(service, port, address);
 
         let zone = self.world.get("Node", "", text(home)).map_or(&Value::Null, |node| {
@@ -256,6 +296,10 @@ impl<'a> Planner<'a> {
 
 fn locality(route: &Object) -> &str {
     route["spec"]["to"]["locality"].as_str().unwrap_or("PreferSameNode")
+}
+
+fn stays_home(route: &Object, service: &Object) -> bool {
+    locality(route) == "SameNode" || service["spec"]["internalTrafficPolicy"] == "Local"
 }
 
 fn bids<'a>(route: &'a Object, service: Option<&'a Object>) -> Vec<Bid<'a>> {

@@ -1,22 +1,35 @@
 //! What is in the kernel: each consumer's routes, the sets that they share, and the nodes that they
 //! lead to. A consumer's routes are written together, whatever objects grant them.
 
+mod room;
+mod sets;
+
 use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 
 use itertools::Itertools;
 use smallvec::SmallVec;
 
+use super::shares::Shares;
 use super::{Nodes, ProducerSets, SourceId};
 use crate::dataplane::{Dataplane, NotInstalled};
 use crate::model::index::Edit;
-use crate::model::key::fingerprint;
-use crate::model::{Member, NodeId, Pick, Route, RouteId, SetId, WorkloadId};
+use crate::model::{Grant, NodeId, Pick, Route, RouteId, SetId, Target, TenantId, WorkloadId};
+use room::Table;
+use sets::HeldSet;
 
 pub struct Ledger {
     pub dataplane: Box<dyn Dataplane>,
     routes: HashMap<WorkloadId, Box<[Entry]>>,
     sets: HashMap<SetId, HeldSet>,
+    /// By `Table`.
+    shares: [Shares; 2],
+    member_shares: Shares,
     newly_failed_sets: Vec<SetId>,
+    /// The consumers that have lost room to another tenant's.
+    displaced: Vec<(SourceId, WorkloadId)>,
+    /// An entry holds its source's place here, which is smaller than its ID.
+    sources: Vec<SourceId>,
     /// How many routes and sets send new flows through the tunnel to each node.
     peers: HashMap<NodeId, usize>,
 }
@@ -29,28 +42,51 @@ pub struct Wanted<Set> {
     pub sets: Vec<Set>,
 }
 
+impl<Set> Wanted<Set> {
+    /// Lets other nodes open flows to a producer here. `holder` takes a consumer's place in the ledger.
+    pub fn entrance(
+        holder: WorkloadId,
+        tenant: TenantId,
+        producer: WorkloadId,
+        target: Target,
+    ) -> Self {
+        Self {
+            id: RouteId { consumer: holder, target, inbound: Some(Grant(producer.0)) },
+            route: Route { is_guarded: false, entrance: Some(producer), ..Route::refusal(tenant) },
+            sets: Vec::new(),
+        }
+    }
+}
+
 struct Entry {
     id: RouteId,
+    tenant: TenantId,
+    source: u8,
+    /// By `Table`. Of the entries that guard one address, only the first holds room for it.
+    holds_room: [bool; 2],
     sets: SmallVec<[SetId; 2]>,
     peer: Option<NodeId>,
     /// Boxed, since a producer's node has an entry for each consumer in the cell.
     why_not: Option<Box<NotInstalled>>,
 }
 
-struct HeldSet {
-    owner: SourceId,
-    users: usize,
-    /// The fingerprint of its members, unless they may have changed since.
-    written: Option<u64>,
-    peers: Vec<NodeId>,
-    has_local_taker: bool,
-    failure: Option<NotInstalled>,
-}
-
 impl Ledger {
-    pub fn new(dataplane: Box<dyn Dataplane>) -> Self {
-        let (routes, sets, newly_failed_sets, peers) = Default::default();
-        Self { dataplane, routes, sets, newly_failed_sets, peers }
+    pub fn new(dataplane: Box<dyn Dataplane>, sources: Vec<SourceId>) -> Self {
+        let (routes, sets, newly_failed_sets, displaced, peers) = Default::default();
+        let capacity = dataplane.capacity();
+        let shares = [capacity.routes, capacity.guards].map(Shares::new);
+        let member_shares = Shares::new(capacity.members);
+        Self {
+            dataplane,
+            routes,
+            sets,
+            shares,
+            member_shares,
+            newly_failed_sets,
+            displaced,
+            sources,
+            peers,
+        }
     }
 
     /// Gives the consumer exactly these routes. The new go in before the old go out, so a change loses
@@ -61,13 +97,18 @@ impl Ledger {
         wanted: &[Wanted<S::Set>],
         source: &mut S,
     ) -> bool {
-        let old = self.routes.remove(&consumer).unwrap_or_default();
-        let mut new: Vec<_> = wanted.iter().map(|wanted| self.install(wanted, source)).collect();
-        self.dataplane.arm_guards();
         let installed = |entries: &[Entry]| -> HashSet<RouteId> {
             entries.iter().filter(|entry| entry.why_not.is_none()).map(|entry| entry.id).collect()
         };
-        let has_changed = installed(&old) != installed(&new);
+        let mut old = self.routes.remove(&consumer).unwrap_or_default();
+        old.iter_mut().for_each(|entry| entry.give_back_room(&mut self.shares));
+        let (were_installed, mut guarded) = (installed(&old), HashSet::new());
+        // Where not all fit, those that work keep their room.
+        let in_turn = wanted.iter().sorted_by_key(|wanted| !were_installed.contains(&wanted.id));
+        let mut new: Vec<_> =
+            in_turn.map(|wanted| self.install(wanted, &mut guarded, source)).collect();
+        self.dataplane.arm_guards();
+        let has_changed = were_installed != installed(&new);
         let kept: HashSet<RouteId> = new.iter().map(|entry| entry.id).collect();
         for entry in old {
             let removal =
@@ -83,75 +124,52 @@ impl Ledger {
         has_changed
     }
 
+    /// Lets a workload's other traffic past the fence, if its routes are known and all its guards are in.
+    pub fn vouch(&mut self, workload: WorkloadId, is_known: bool) -> Result<(), NotInstalled> {
+        let is_guarded = !self
+            .obstacles(workload)
+            .any(|why| why.is_failure() && *why != NotInstalled::TooManyRoutes);
+        self.dataplane.vouch(workload, is_known && is_guarded)
+    }
+
+    /// `guarded` has the addresses that the consumer has room for already.
     fn install<S: ProducerSets>(
         &mut self,
         Wanted { id, route, sets }: &Wanted<S::Set>,
+        guarded: &mut HashSet<IpAddr>,
         source: &mut S,
     ) -> Entry {
-        let sets = sets.iter().map(|set| self.hold(set, source)).collect();
-        let peer = route.access.as_ref().and_then(|access| match access.pick {
-            Pick::ThroughTunnel(_, node) => Some(node),
-            _ => None,
-        });
-        self.count_peers(Edit::Add, peer.as_slice());
-        Entry {
+        let mut entry = Entry {
             id: *id,
-            sets,
-            peer,
-            why_not: self.dataplane.install(id, route).err().map(Box::new),
-        }
-    }
-
-    fn hold<S: ProducerSets>(&mut self, set: &S::Set, source: &mut S) -> SetId {
-        let id = SetId::of(set);
-        let held = self.sets.entry(id).or_insert_with(|| {
-            source.hold_set(id, set);
-            let (users, written, peers, has_local_taker, failure) = Default::default();
-            HeldSet { owner: source.id(), users, written, peers, has_local_taker, failure }
-        });
-        held.users += 1;
-        self.refresh(id, source);
-        id
+            tenant: route.tenant,
+            source: self.sources.iter().position(|known| *known == source.id()).unwrap_or_default()
+                as u8,
+            holds_room: [false; 2],
+            sets: sets.iter().map(|set| self.hold(set, route.tenant, source)).collect(),
+            peer: route.access.as_ref().and_then(|access| match access.pick {
+                Pick::ThroughTunnel(_, node) => Some(node),
+                _ => None,
+            }),
+            why_not: None,
+        };
+        self.count_peers(Edit::Add, entry.peer.as_slice());
+        let needs_guard =
+            route.entrance.is_some() || route.is_guarded && !guarded.contains(&id.target.address);
+        let result = if needs_guard && !self.find_room(Table::Guards, &mut entry) {
+            self.withhold(Table::Guards, &entry)
+        } else {
+            guarded.extend(route.is_guarded.then_some(id.target.address));
+            match route.access.is_none() || self.find_room(Table::Routes, &mut entry) {
+                true => self.dataplane.install(id, route),
+                false => self.withhold(Table::Routes, &entry),
+            }
+        };
+        Entry { why_not: result.err().map(Box::new), ..entry }
     }
 
     fn release(&mut self, entry: &Entry, source: &mut impl ProducerSets) {
         self.count_peers(Edit::Remove, entry.peer.as_slice());
-        for id in &entry.sets {
-            match self.sets.get_mut(id) {
-                Some(held) if held.users > 1 => held.users -= 1,
-                _ => self.drop_set(*id, source),
-            }
-        }
-    }
-
-    fn drop_set(&mut self, id: SetId, source: &mut impl ProducerSets) {
-        let Some(held) = self.sets.remove(&id) else { return };
-        source.release_set(id);
-        self.count_peers(Edit::Remove, &held.peers);
-        // No route leads to it, and the audit deletes what this cannot.
-        let _ = self.dataplane.set_members(id, &[]);
-    }
-
-    /// Returns whether any route uses the set.
-    pub fn mark_stale(&mut self, id: SetId) -> bool {
-        self.sets.get_mut(&id).map(|held| held.written = None).is_some()
-    }
-
-    /// Writes the set if it is stale.
-    pub fn refresh(&mut self, id: SetId, source: &(impl ProducerSets + ?Sized)) {
-        let Some(held) = self.sets.get_mut(&id).filter(|held| held.written.is_none()) else {
-            return;
-        };
-        let members = source.members(id);
-        let failure = self.dataplane.set_members(id, &members).err();
-        self.newly_failed_sets.extend((failure.is_some() && held.failure.is_none()).then_some(id));
-        (held.written, held.failure) = (Some(fingerprint(&members)), failure);
-        held.has_local_taker =
-            members.iter().any(|member| member.rank.is_some() && member.node.is_none());
-        let peers = peers_among(&members);
-        let former = std::mem::replace(&mut held.peers, peers.clone());
-        self.count_peers(Edit::Add, &peers);
-        self.count_peers(Edit::Remove, &former);
+        entry.sets.iter().for_each(|&id| self.let_go(id, source));
     }
 
     fn count_peers(&mut self, edit: Edit, peers: &[NodeId]) {
@@ -164,8 +182,8 @@ impl Ledger {
         }
     }
 
-    pub fn take_newly_failed_sets(&mut self) -> Vec<SetId> {
-        std::mem::take(&mut self.newly_failed_sets)
+    pub fn take_displaced(&mut self) -> Vec<(SourceId, WorkloadId)> {
+        std::mem::take(&mut self.displaced)
     }
 }
 
@@ -203,20 +221,13 @@ impl Ledger {
         self.entries(consumer).iter().filter_map(|entry| entry.why_not.as_deref())
     }
 
-    pub fn set_failure(&self, id: SetId) -> Option<NotInstalled> {
-        self.sets.get(&id)?.failure.clone()
-    }
-
     pub fn routes_of(&self, consumer: WorkloadId) -> impl Iterator<Item = &RouteId> {
         self.entries(consumer).iter().map(|entry| &entry.id)
     }
 
-    pub fn sets(&self) -> impl Iterator<Item = SetId> {
-        self.sets.keys().copied()
-    }
-
-    pub fn owner_of(&self, set: SetId) -> Option<SourceId> {
-        self.sets.get(&set).map(|held| held.owner)
+    /// Whether the consumer has exactly these routes, if they do not differ otherwise.
+    pub fn holds<Set>(&self, consumer: WorkloadId, wanted: &[Wanted<Set>]) -> bool {
+        self.routes_of(consumer).sorted().eq(wanted.iter().map(|wanted| &wanted.id).sorted())
     }
 
     pub fn peers(&self) -> impl Iterator<Item = NodeId> {
@@ -233,23 +244,7 @@ impl Ledger {
         entries.filter(|entry| entry.why_not.is_none() && !self.dataplane.verify(&entry.id)).count()
     }
 
-    /// Whether the set has other members now, although no event said so.
-    pub fn is_behind(&self, id: SetId, source: &(impl ProducerSets + ?Sized)) -> bool {
-        let differs = |held: &HeldSet| Some(held.written? != fingerprint(source.members(id)));
-        self.sets.get(&id).and_then(differs).unwrap_or(false)
-    }
-
     fn entries(&self, consumer: WorkloadId) -> &[Entry] {
         self.routes.get(&consumer).map_or(&[], |entries| entries)
     }
-}
-
-/// The nodes of the members that take new flows first, and of a few that would if those failed.
-fn peers_among(members: &[Member]) -> Vec<NodeId> {
-    const FALLBACKS: usize = 16;
-    let takers = &members[..members.partition_point(|member| member.rank.is_some())];
-    let (best, others) =
-        takers.split_at(takers.partition_point(|taker| taker.rank == takers[0].rank));
-    let fallbacks = others.iter().filter_map(|member| member.node).unique().take(FALLBACKS);
-    best.iter().filter_map(|member| member.node).chain(fallbacks).unique().collect()
 }
