@@ -2,6 +2,8 @@
  * hop. */
 #pragma once
 
+#include "guard.h"
+#include "producer.h"
 #include "refuse.h"
 #include "split.h"
 #include "translate.h"
@@ -42,6 +44,22 @@ __noinline int load_next(__u64 hop) {
     return COPY_ENTRY(&packet->next, &interfaces, &ifindex) ? ifindex : 0;
 }
 
+/* A reserved port takes only connections that begin with their header. With SYN cookies any segment
+ * can start one, so a consumer's own must find it open. */
+static __always_inline enum outcome check_naming(struct __sk_buff *skb,
+                                                 const struct packet *packet) {
+    const struct header *header = &packet->header;
+    const struct tuple *served = &packet->flow.served;
+    if (header->protocol != IPPROTO_TCP || header->tcp_flags & TCP_RST || packet->naming == NAMED)
+        return CONTINUE;
+    if (packet->naming == UNNAMED)
+        return is_reserved(&packet->next, IPPROTO_TCP, served->service_port) ? OUTCOME_NOT_ALLOWED
+                                                                             : CONTINUE;
+    if (socket_state(skb, served->client_port) != BPF_TCP_LISTEN)
+        return CONTINUE;
+    return packet->naming == NAMED_OPEN ? OUTCOME_WITHDRAWN : OUTCOME_NO_INTERFACE;
+}
+
 __noinline int deliver(struct __sk_buff *skb) {
     CURRENT_PACKET(OUTCOME_FAILED);
     const struct header *header = &packet->header;
@@ -52,19 +70,23 @@ __noinline int deliver(struct __sk_buff *skb) {
     if (!ifindex)
         return is_remote(hop) || ifindex_of(hop) ? OUTCOME_NO_INTERFACE : OUTCOME_WITHDRAWN;
 
+    enum outcome outcome = is_request && !is_remote(hop) ? check_naming(skb, packet) : CONTINUE;
+    if (outcome != CONTINUE)
+        return outcome;
     if (!is_remote(packet->from) && trim_fragment(skb, header))
         return OUTCOME_FAILED;
     __u32 mtu = is_tunnelled(hop) ? packet->remote.way.mtu
                                   : interface->mtu - (is_remote(hop) ? OUTER_LENGTH : 0);
     bool takes_any_size = !is_remote(hop) && (is_request ? is_direct(packet) : interface->has_peer);
     if (wire_length(skb, header) > mtu && !takes_any_size) {
-        enum outcome outcome = fit(skb, hop, mtu);
+        outcome = fit(skb, hop, mtu);
         if (outcome != CONTINUE)
             return outcome;
     }
     if (header->tcp_flags & TCP_SYN && is_tunnelled(hop | packet->from) &&
         clamp_segments(skb, header, packet->remote.way.mtu))
         return OUTCOME_FAILED;
+    packet->bytes = packet->is_header || is_icmp(header) ? 0 : payload_length(skb, header);
     if (translate(skb))
         return OUTCOME_FAILED;
 

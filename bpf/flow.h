@@ -2,7 +2,7 @@
 #pragma once
 
 #include "account.h"
-#include "packet.h"
+#include "observer.h"
 
 /* A UDP flow with more answers than this is a stream rather than a query. */
 #define MAX_ANSWERS 8
@@ -83,6 +83,11 @@ static __always_inline void forget_choice(const struct flow *flow) {
 static __noinline bool forget_flow(struct flow *flow, __u64 last_seen) {
     if (!last_seen || __sync_val_compare_and_swap(&flow->last_seen, last_seen, 0) != last_seen)
         return false;
+    struct details *kept = bpf_map_lookup_elem(&details, &flow->served);
+    if (kept) {
+        tell_of_end(flow, kept, last_seen);
+        bpf_map_delete_elem(&details, &flow->served);
+    }
     forget_choice(flow);
     discount_flow(flow->account);
     bpf_map_delete_elem(&flows, &flow->served);

@@ -20,6 +20,7 @@
 #define TCP_FIN 0x01
 #define TCP_SYN 0x02
 #define TCP_RST 0x04
+#define TCP_PSH 0x08
 #define TCP_ACK 0x10
 
 enum side { SOURCE, DESTINATION };
@@ -57,6 +58,12 @@ static __always_inline bool is_syn(const struct header *header) {
 
 static __always_inline bool is_under_way(const struct header *header) {
     return header->protocol == IPPROTO_TCP && !is_syn(header);
+}
+
+static __always_inline __u32 payload_length(const struct __sk_buff *skb,
+                                            const struct header *header) {
+    __u32 start = header->transport_offset + header->transport_length;
+    return skb->len > start ? skb->len - start : 0;
 }
 
 static __always_inline bool is_icmp(const struct header *header) {

@@ -8,6 +8,7 @@
 /* In all sets together. */
 #define MAX_MEMBERS 131072u
 #define MAX_NODES 16384u
+#define MAX_ENCLOSURES 8192u
 /* With flows on one node. Those of any more are weighed by their consumers alone. */
 #define MAX_TENANTS 16384u
 #define MAX_FRAGMENTS 8192u
@@ -31,6 +32,8 @@
 /* Nor is this: where another node may open flows to the producer whose ID is the hop. The protocol */
 /* and the port, in network order, take the next 8 and 16 bits. */
 #define GUARD_ENTRANCE 3u
+/* Nor this: a TCP port of the hop, placed likewise, that takes only connections that name their caller. */
+#define GUARD_RESERVED 4u
 /* A guard's value. */
 #define GUARD_ARMED 1u
 /* The routes at its address are still going in, so it drops without telling the consumer. */
@@ -41,12 +44,30 @@
 #define ROUTE_CHECKS_SOURCE 4u
 /* Without a producer the packet is passed on, since the address is not ours alone. */
 #define ROUTE_FALLS_THROUGH 8u
+/* It is one piece of a rule for a prefix or a range, and its `service` starts with that rule's ID. */
+#define ROUTE_IS_PIECE 16u
+/* Its TCP connections begin with a PROXY protocol header. */
+#define ROUTE_NAMES_CALLER 32u
 /* The bits from this one up are the seconds for which a consumer keeps its producer. */
 #define ROUTE_AFFINITY_SHIFT 8u
 /* The low bits of an account tell a tenant's consumers apart. The rest stand for the tenant. */
 #define ACCOUNT_CONSUMER_BITS 12u
 /* The bit of a packet's mark that lets it through the fence. Neither kube-proxy nor the common CNIs test it. */
 #define VOUCHED_MARK 4096u
+/* All of the workload's guards are in, so whatever they let pass may cross the fence. */
+#define INTERFACE_VOUCHED 1u
+#define INTERFACE_CONFINED 2u
+/* Its workload has a reserved port. */
+#define INTERFACE_RESERVES 4u
+/* A span's kind, if it is a prefix and has no ports. The others have their route's `bits`. */
+#define SPAN_IPV4_PREFIX 254u
+#define SPAN_IPV6_PREFIX 255u
+/* The bits of a span ahead of its address. */
+#define SPAN_HEAD_BITS 40u
+/* Five TLVs of the longest names that Kubernetes allows. */
+#define MAX_CALLER 896u
+#define GATE_PORT 9u
+#define GATE_IPV4 3221225480u
 /* The low bits of a VXLAN network identifier. The rest are a key's tag. */
 #define TUNNEL_KIND_BITS 2u
 #define TUNNEL_REQUEST 0u
@@ -96,6 +117,10 @@ enum outcome {
     OUTCOME_BAD_SENDER,
     /* Another node could not deliver it, so it is offered to the other producers. */
     OUTCOME_RETURNED,
+    /* From a confined pod, and neither on a route nor an answer. */
+    OUTCOME_CONFINED,
+    /* A confined pod's gate asking whether it is, and being told so. */
+    OUTCOME_GATE,
     OUTCOME_COUNT,
 };
 
@@ -141,14 +166,23 @@ struct interface {
     __u32 bridge;
     /* A workload's, as opposed to the fabric's or the tunnel. */
     __u8 is_workloads;
-    /* All of its workload's guards are in, so whatever they let pass may cross the fence. */
-    __u8 is_vouched;
+    __u8 standing;
     /* A veth into another namespace, which takes packets directly and of any size. */
     __u16 has_peer;
     /* The workload that was last bound to it. */
     __u64 workload;
 };
 _Static_assert(sizeof(struct interface) == 24, "differs from Rust");
+
+/* What the programs know of an interface that is confined or has a reserved port. */
+struct enclosure {
+    /* Until then, a datagram that comes in may answer one that the pod sent before it was confined. */
+    __u64 wary_until;
+    __u32 account;
+    __u8 mac[6];
+    __u8 padding[6];
+};
+_Static_assert(sizeof(struct enclosure) == 24, "differs from Rust");
 
 /* One of this node's workloads. */
 struct workload {
@@ -214,9 +248,33 @@ struct route_key {
     struct address address;
     __u16 port;
     __u8 protocol;
-    __u8 padding[5];
+    /* 0 for one address and one port. Otherwise one more than the length of the address's prefix. */
+    __u8 bits;
+    __u16 last_port;
+    __u16 padding;
 };
 _Static_assert(sizeof(struct route_key) == 32, "differs from Rust");
+
+/* A prefix, or an aligned block of ports under one. It leads to the key of a route. */
+struct span {
+    /* How many bits of the rest count. */
+    __u32 length;
+    __u32 origin;
+    __u8 kind;
+    __u8 address[16];
+    __u8 protocol;
+    __u16 port;
+};
+_Static_assert(sizeof(struct span) == 28, "differs from Rust");
+
+/* The TLVs of a route's PROXY protocol header. */
+struct caller {
+    /* Stays the same while TLVs are only added. */
+    __u32 stamp;
+    __u32 length;
+    __u8 bytes[MAX_CALLER];
+};
+_Static_assert(sizeof(struct caller) == 904, "differs from Rust");
 
 struct route {
     struct route_key key;
@@ -303,8 +361,10 @@ struct counters {
     __u64 replies;
     __u64 drops;
     __u64 flows;
+    /* Of payload, by direction. */
+    __u64 bytes[2];
 };
-_Static_assert(sizeof(struct counters) == 32, "differs from Rust");
+_Static_assert(sizeof(struct counters) == 48, "differs from Rust");
 
 /* A flow as one of its two ends sees it. */
 struct tuple {
@@ -323,7 +383,9 @@ _Static_assert(sizeof(struct tuple) == 48, "differs from Rust");
 struct flow {
     struct tuple dialled;
     struct tuple served;
+    /* 0 for a consumer behind the tunnel, and for an inbound flow. See `inbound.h`. */
     __u64 route;
+    /* For an inbound flow, until when the pod may answer. */
     __u64 producer;
     /* 0 once it is being deleted. */
     __u64 last_seen;
@@ -340,6 +402,21 @@ struct flow {
     __u8 ended[2];
 };
 _Static_assert(sizeof(struct flow) == 152, "differs from Rust");
+
+/* More of a local consumer's flow, kept only if it names its caller or someone observes. */
+struct details {
+    __u64 opened;
+    __u64 consumer;
+    /* Of payload since it was last reported, by direction. */
+    __u64 bytes[2];
+    /* One word, so that it changes as a whole. See `handshake.h`. */
+    __u64 handshake;
+    /* Of the `Caller` when the handshake began. */
+    __u32 stamp;
+    __u16 caller_length;
+    __u16 is_reported;
+};
+_Static_assert(sizeof(struct details) == 48, "differs from Rust");
 
 /* A place on the ring that room for new flows is found on. */
 struct slot {
@@ -383,7 +460,7 @@ struct fragment {
 };
 _Static_assert(sizeof(struct fragment) == 72, "differs from Rust");
 
-/* A flow that opened, with the outcome `Request`, or a packet that was dropped. */
+/* A flow that opened, with the outcome `Request`, or that closed, with `Reply`, or a packet that was dropped. */
 struct event {
     __u64 time;
     /* Its hop is where the consumer is, or else where the packet came from. */
@@ -391,6 +468,11 @@ struct event {
     /* Each of these is 0 where it is not known. */
     __u64 consumer;
     __u64 producer;
-    __u64 outcome;
+    __u64 bytes[2];
+    __u64 duration;
+    __u32 outcome;
+    /* The client's port as the producer sees it. */
+    __u16 seen_port;
+    __u16 padding;
 };
-_Static_assert(sizeof(struct event) == 80, "differs from Rust");
+_Static_assert(sizeof(struct event) == 104, "differs from Rust");

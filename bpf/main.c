@@ -1,4 +1,5 @@
 /* The programs: five that are attached to interfaces, and three that the agent runs. */
+#include "confine.h"
 #include "report.h"
 #include "sweep.h"
 
@@ -24,40 +25,51 @@ int from_workload(struct __sk_buff *skb) {
     if (!packet || !load_interface(skb, packet) || is_dormant())
         return TCX_NEXT;
     packet->from = packet->interface.id;
-    if (skb->mark == RETURNED_MARK) {
-        packet->is_returned = true;
+    packet->is_returned = skb->mark == RETURNED_MARK;
+    packet->is_behind_header = skb->mark == BEHIND_HEADER_MARK;
+    if (packet->is_returned || packet->is_behind_header)
         skb->mark = 0;
-    }
     if (hides_behind_tags(skb)) {
         packet->header = (struct header){};
         return finish(OUTCOME_BAD_GRANT);
     }
+    __u8 standing = packet->interface.standing;
     if (!read_packet(skb, &packet->header))
-        return TCX_NEXT;
+        return standing & INTERFACE_CONFINED ? finish(check_other_frame(skb)) : TCX_NEXT;
+    enum outcome outcome = standing & INTERFACE_CONFINED ? screen(skb, packet) : CONTINUE;
+    if (outcome != CONTINUE)
+        return finish(outcome);
     /* The node might forward it onto the fabric, where it would be believed. */
-    enum outcome outcome = is_wrapped(&packet->header) ? OUTCOME_BAD_GRANT : handle(skb, packet);
+    outcome = is_wrapped(&packet->header) ? OUTCOME_BAD_GRANT : handle(skb, packet);
+    if (outcome == OUTCOME_PASSED && standing & (INTERFACE_CONFINED | INTERFACE_RESERVES))
+        outcome = check_unrouted(skb);
     if (outcome == OUTCOME_PASSED && poses_as_vxlan(skb, packet))
         outcome = OUTCOME_BAD_SENDER;
-    if (outcome == OUTCOME_PASSED && packet->interface.is_vouched)
+    if (outcome == OUTCOME_PASSED && standing & INTERFACE_VOUCHED)
         skb->mark |= VOUCHED_MARK;
     return finish(outcome);
 }
 
-/* It never changes or stops a packet. */
+/* It never changes a packet, and stops only those for a reserved port. */
 SEC("classifier")
 int toward_workload(struct __sk_buff *skb) {
     CURRENT_PACKET(TCX_NEXT);
     const struct header *header = &packet->header;
+    __u32 ifindex = skb->ifindex;
     if (skb->mark == UNFILTERED_MARK)
         return TCX_PASS;
-    if (skb->mark == OUR_MARK || !read_packet(skb, &packet->header) || !has_ports(header) ||
-        !is_own_port(header->port[SOURCE]) || (header->protocol == IPPROTO_TCP && !is_syn(header)))
+    struct interface *interface = bpf_map_lookup_elem(&interfaces, &ifindex);
+    if (skb->mark == OUR_MARK || !interface || !read_packet(skb, &packet->header))
         return TCX_NEXT;
-    if (load_interface(skb, packet)) {
-        struct tuple served = tuple_of(header, packet->interface.id, DESTINATION);
+    if (has_ports(header) && is_own_port(header->port[SOURCE]) && !is_under_way(header)) {
+        struct tuple served = tuple_of(header, interface->id, DESTINATION);
         yield_port(&served);
     }
-    return TCX_NEXT;
+    if (!(interface->standing & (INTERFACE_CONFINED | INTERFACE_RESERVES)) || !start_packet() ||
+        !load_interface(skb, packet))
+        return TCX_NEXT;
+    enum outcome outcome = note_inbound(skb);
+    return outcome == OUTCOME_PASSED ? TCX_NEXT : finish(outcome);
 }
 
 SEC("classifier")

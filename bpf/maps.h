@@ -39,6 +39,12 @@ SPARSE_MAP(peers, struct address, struct peer, MAX_NODES);
 SPARSE_MAP(peer_keys, __u64, struct address, 2 * MAX_NODES);
 SPARSE_MAP(routes, struct route_key, struct route, 1);
 SPARSE_MAP(guards, struct guard, __u8, 1);
+/* A trie takes no memory for entries that it could hold. */
+MAP(spans, LPM_TRIE, struct span, struct route_key, 1 << 24, BPF_F_NO_PREALLOC);
+/* By route. */
+SPARSE_MAP(callers, __u64, struct caller, 1);
+/* By an interface's ID. */
+SPARSE_MAP(enclosures, __u32, struct enclosure, MAX_ENCLOSURES);
 SPARSE_MAP(counters, __u64, struct counters, 1);
 SPARSE_MAP(sets, __u64, struct set, MAX_SETS);
 SPARSE_MAP(picks, struct pick_key, __u64, MAX_MEMBERS);
@@ -52,6 +58,7 @@ MAP(devices, DEVMAP_HASH, __u32, __u32, MAX_INTERFACES, 0);
  */
 SPARSE_MAP(flows, struct tuple, struct flow, 1);
 SPARSE_MAP(choices, struct tuple, struct tuple, 1);
+SPARSE_MAP(details, struct tuple, struct details, 1);
 SPARSE_MAP(blocks, __u32, struct block, 1);
 SPARSE_MAP(accounts, __u32, __u64, MAX_INTERFACES);
 SPARSE_MAP(tenants, __u32, __u64, MAX_TENANTS);
@@ -72,6 +79,7 @@ MAP(outcomes, PERCPU_ARRAY, __u32, __u64, OUTCOME_COUNT, 0);
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 1 << 18);
+    __uint(pinning, LIBBPF_PIN_BY_NAME);
 } events SEC(".maps");
 
 /* The one entry of an array, which is never NULL, though the verifier must be shown that. */

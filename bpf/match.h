@@ -5,13 +5,17 @@
 #include "affinity.h"
 #include "deliver.h"
 #include "fragment.h"
+#include "handshake.h"
+#include "inbound.h"
 #include "open.h"
 #include "return.h"
 
 /* Checks packet->flow against its route and its producer as they are now. */
 __noinline int check_flow(void) {
     CURRENT_PACKET(OUTCOME_FAILED);
-    if (!load_route() || packet->route.id != packet->flow.route || !keep_producer(packet))
+    if (is_inbound(&packet->flow))
+        return check_answer(packet);
+    if (!load_route() || rule_of(&packet->route) != packet->flow.route || !keep_producer(packet))
         return OUTCOME_WITHDRAWN;
     return packet->route.deadline <= packet->now ? OUTCOME_EXPIRED : check_sender(packet);
 }
@@ -24,7 +28,7 @@ __noinline int match_reply(void) {
         return OUTCOME_PASSED;
     packet->direction = TO_CONSUMER;
     enum outcome outcome = check_flow();
-    if (outcome != OUTCOME_BAD_GRANT)
+    if (outcome == OUTCOME_PASSED ? packet->is_answer : outcome != OUTCOME_BAD_GRANT)
         note_packet(flow, &packet->header, TO_CONSUMER);
     return outcome;
 }
@@ -37,6 +41,9 @@ static __always_inline enum outcome start_flow(struct __sk_buff *skb, struct pac
     if (packet->route.flags & ROUTE_CHECKS_SOURCE &&
         !is_guarded(packet->from, &dialled->client, GUARD_SOURCE))
         return OUTCOME_BAD_SOURCE;
+    /* Its header would be missing. */
+    if (names_caller(packet) && is_under_way(&packet->header))
+        return OUTCOME_WITHDRAWN;
     enum outcome outcome = assign_producer(skb, packet);
     if (outcome == OUTCOME_NO_PRODUCER && packet->route.flags & ROUTE_FALLS_THROUGH)
         return OUTCOME_PASSED;
@@ -69,8 +76,8 @@ static __always_inline bool may_enter(const struct packet *packet) {
 __noinline int match_request(struct __sk_buff *skb) {
     CURRENT_PACKET(OUTCOME_FAILED);
     const struct header *header = &packet->header;
-    const struct tuple dialled = tuple_of(header, packet->from, DESTINATION);
-    struct flow *flow = load_dialled_flow(packet, &dialled);
+    packet->tuple = tuple_of(header, packet->from, DESTINATION);
+    struct flow *flow = load_dialled_flow(packet, &packet->tuple);
     if (packet->from & TUNNEL_CONSUMER_HOP && !may_enter(packet)) {
         packet->has_flow = false;
         return OUTCOME_NOT_ALLOWED;
@@ -88,7 +95,7 @@ __noinline int match_request(struct __sk_buff *skb) {
         return cut_off(flow, header, OUTCOME_EXPIRED);
 
     bool is_tcp = header->protocol == IPPROTO_TCP;
-    bool is_valid = flow && packet->flow.route == packet->route.id && keep_producer(packet);
+    bool is_valid = flow && packet->flow.route == rule_of(&packet->route) && keep_producer(packet);
     if (flow && is_under_way(header) && !is_valid)
         return cut_off(flow, header, OUTCOME_WITHDRAWN);
 
@@ -100,8 +107,8 @@ __noinline int match_request(struct __sk_buff *skb) {
         outcome = check_sender(packet);
     } else {
         outcome = start_flow(skb, packet, !is_valid || (is_tcp && is_closed(&packet->flow)));
-        const struct tuple served = packet->flow.served;
-        flow = outcome == CONTINUE ? load_flow(packet, &served) : NULL;
+        packet->tuple = packet->flow.served;
+        flow = outcome == CONTINUE ? load_flow(packet, &packet->tuple) : NULL;
     }
     /* The other node keeps a connection whose producer has left the slices, so only this one can
      * tell that the producer has gone. */
@@ -194,13 +201,15 @@ static __always_inline enum outcome handle(struct __sk_buff *skb, struct packet 
     } else if (has_ports(header)) {
         if (!(packet->from & TUNNEL_CONSUMER_HOP))
             outcome = match_reply();
-        if (outcome == OUTCOME_PASSED)
+        if (outcome == OUTCOME_PASSED && !packet->is_answer)
             outcome = match_request(skb);
         /* So that the rest of a datagram that is dropped is dropped too. */
         if (header->piece == FIRST_FRAGMENT && packet->has_flow)
             remember_fragment(packet);
     }
 
+    if (outcome == CONTINUE && names_caller(packet))
+        outcome = packet->direction == TO_PRODUCER ? name_request(skb) : name_reply(skb);
     if (outcome == CONTINUE)
         outcome = deliver(skb);
     if (outcome == OUTCOME_PASSED)

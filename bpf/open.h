@@ -72,11 +72,18 @@ __noinline int tenancy(bool is_shared) {
 __noinline int find_port(bool only_ours) {
     CURRENT_PACKET(PORT_TAKEN);
     struct tuple *served = &packet->flow.served;
-    bool is_shared =
-        !is_remote(served->hop) && !is_guarded(served->hop, &served->service, GUARD_SERVED);
-    __u32 port = bpf_ntohs(packet->flow.dialled.client_port),
+    const struct route *route = &packet->route;
+    bool is_shared = is_remote(served->hop)
+                         ? route->flags & ROUTE_TO_MEMBER
+                         : !is_guarded(served->hop, &served->service, GUARD_SERVED);
+    const struct tuple *dialled = &packet->flow.dialled;
+    __u32 port = bpf_ntohs(dialled->client_port),
           seed = mix(mix_address(packet->flow.account, &served->client), port);
-    if (is_shared)
+    /* One socket may have thousands of flows to this producer. */
+    if (route->flags & ROUTE_IS_PIECE)
+        seed = mix(mix_address(seed, &dialled->service), dialled->service_port);
+    /* A pod's own node has moved it already, and has told its observers where to. */
+    if (is_shared && !(is_tunnelled(dialled->hop) && is_own_port(dialled->client_port)))
         port = FIRST_OWN_PORT + port % 32768 % OWN_PORTS;
     for (int attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
         served->client_port = bpf_htons(port);
@@ -89,6 +96,18 @@ __noinline int find_port(bool only_ours) {
     return PORT_TAKEN;
 }
 
+/* A socket's new connection reuses the flow of its last. */
+__noinline int begin_details(bool is_new) {
+    CURRENT_PACKET(0);
+    struct details fresh = {.opened = packet->now, .consumer = packet->route.consumer};
+    struct details *kept = bpf_map_lookup_elem(&details, &packet->flow.served);
+    if (kept && is_new && !packet->has_opened)
+        tell_of_end(&packet->flow, kept, packet->now);
+    if (kept && !is_new)
+        return 0;
+    return bpf_map_update_elem(&details, &packet->flow.served, &fresh, BPF_ANY);
+}
+
 /* Opens a flow to the producer that was picked, or returns to the one that the socket had with it.
  */
 __noinline int open_flow(bool is_new) {
@@ -96,7 +115,7 @@ __noinline int open_flow(bool is_new) {
     const struct route *route = &packet->route;
     struct flow *flow = &packet->flow;
     __builtin_memset(&flow->return_to, 0, sizeof *flow - offsetof(struct flow, return_to));
-    flow->route = route->id;
+    flow->route = rule_of(route);
     flow->last_seen = packet->now;
     flow->account = account_of(route);
     /* Awaiting an answer from the start, so that nothing takes it for spent. */
@@ -116,6 +135,10 @@ __noinline int open_flow(bool is_new) {
     }
     if (!packet->has_opened && found != PORT_ALREADY_OURS)
         return OUTCOME_FLOWS_FULL;
+    bool is_fresh = packet->has_opened || is_syn(&packet->header);
+    if (is_fresh && !is_remote(flow->dialled.hop) &&
+        (route->flags & ROUTE_NAMES_CALLER || is_observed()))
+        begin_details(is_new);
     struct tuple *chosen = bpf_map_lookup_elem(&choices, &flow->dialled);
     if (!chosen || !same_tuple(chosen, &flow->served))
         bpf_map_update_elem(&choices, &flow->dialled, &flow->served,
@@ -131,6 +154,6 @@ static __always_inline void yield_port(const struct tuple *served) {
     if (!bpf_map_lookup_elem(&direct_ports, served))
         bpf_map_update_elem(&direct_ports, served, &seen, BPF_ANY);
     struct flow *flow = bpf_map_lookup_elem(&flows, served);
-    if (flow && is_spent(flow))
+    if (flow && !is_inbound(flow) && is_spent(flow))
         forget_flow(flow, flow->last_seen);
 }

@@ -10,13 +10,27 @@
 
 enum direction { TO_PRODUCER, TO_CONSUMER };
 
+/* What a request has to do with a PROXY protocol header. The tunnel carries these numbers. */
+enum naming {
+    UNNAMED,
+    /* It can start no connection but one that begins with the header. */
+    NAMED,
+    /* It holds the consumer's bytes, so it must not be what starts a connection. The header may
+       still be on its way, or is known to have come. */
+    NAMED_OPENING,
+    NAMED_OPEN,
+};
+
+#define SUBJECT_BITS 61
+#define SUBJECT_MASK ((1ull << SUBJECT_BITS) - 1)
+
 /* What the tunnel carries beside a packet. */
 struct label {
     /* The flow's producer, or the node that answers a ping. */
     __u64 subject;
     /* Whose quota the flow counts against. */
     __u32 account;
-    __u32 kind;
+    __u16 kind, naming;
 };
 
 /* Too large for the 512-byte stack, so it lives in a per-CPU map. */
@@ -26,10 +40,16 @@ struct packet {
         __u64 now, from, consumer, route_id;
         /* For a packet from the tunnel. */
         struct label label;
-        __u32 direction;
+        __u32 direction, naming;
+        /* Of the consumer's or the producer's own payload. */
+        __u32 bytes;
         bool has_flow, has_opened, is_answered;
         /* It comes back from a node that could not deliver it. */
         bool is_returned;
+        /* It has become a PROXY protocol header, or one has just been sent ahead of it. */
+        bool is_header, is_behind_header;
+        /* It is part of a connection that another has opened to an enclosed pod. */
+        bool is_answer;
     };
     /* The outer addresses, if the packet came from another node. */
     struct address outer[2];
@@ -42,6 +62,9 @@ struct packet {
     struct header header, quoted;
     /* A copy, or a flow that is about to be opened. */
     struct flow flow;
+    /* The key that a flow is looked up by. */
+    struct tuple tuple;
+    struct route_key key;
     struct route route;
     struct member member;
     struct node node;
@@ -86,6 +109,11 @@ static __always_inline bool is_remote(__u64 hop) {
 
 static __always_inline bool is_tunnelled(__u64 hop) {
     return hop & (TUNNEL_PRODUCER_HOP | TUNNEL_CONSUMER_HOP);
+}
+
+/* Another has opened it to an enclosed pod, by any way but ours. */
+static __always_inline bool is_inbound(const struct flow *flow) {
+    return !flow->route && !is_remote(flow->dialled.hop);
 }
 
 /* 0 once the interface is gone. */

@@ -73,10 +73,11 @@ static __always_inline bool keep_producer(struct packet *packet) {
     return (__u64)reach(flow->producer, hop) == hop;
 }
 
-static __always_inline bool has_socket(struct __sk_buff *skb, const struct packet *packet) {
+/* The state of the producer's socket that a packet of packet->flow from this port would reach, or
+ * 0. */
+__noinline int socket_state(struct __sk_buff *skb, __u32 client_port) {
+    CURRENT_PACKET(0);
     const struct tuple *served = &packet->flow.served;
-    /* A UDP server may have a socket for each client. A new connection needs a listener. */
-    __be16 client_port = served->protocol == IPPROTO_UDP ? served->client_port : 0;
     struct bpf_sock_tuple tuple = {};
     __u32 size = packet->header.is_ipv4 ? sizeof tuple.ipv4 : sizeof tuple.ipv6;
     if (packet->header.is_ipv4) {
@@ -91,13 +92,14 @@ static __always_inline bool has_socket(struct __sk_buff *skb, const struct packe
         tuple.ipv6.dport = served->service_port;
     }
     __u32 namespace = packet->workload.namespace;
-    struct bpf_sock *socket = packet->flow.dialled.protocol == IPPROTO_TCP
-                                  ? bpf_sk_lookup_tcp(skb, &tuple, size, namespace, 0)
-                                  : bpf_sk_lookup_udp(skb, &tuple, size, namespace, 0);
+    bool is_tcp = packet->flow.dialled.protocol == IPPROTO_TCP;
+    struct bpf_sock *socket = is_tcp ? bpf_skc_lookup_tcp(skb, &tuple, size, namespace, 0)
+                                     : bpf_sk_lookup_udp(skb, &tuple, size, namespace, 0);
     if (!socket)
-        return false;
+        return 0;
+    __u32 state = is_tcp ? socket->state : BPF_TCP_CLOSE;
     bpf_sk_release(socket);
-    return true;
+    return state;
 }
 
 /* Kubernetes takes a second or more to notice that a server has crashed, and the socket table none.
@@ -113,7 +115,9 @@ __noinline int has_crashed(struct __sk_buff *skb) {
     };
     __u8 seen = 1;
     bool was_visible = bpf_map_lookup_elem(&visible_ports, &port);
-    if (!has_socket(skb, packet))
+    const struct tuple *served = &packet->flow.served;
+    /* A UDP server may have a socket for each client. A new connection needs a listener. */
+    if (!socket_state(skb, served->protocol == IPPROTO_UDP ? served->client_port : 0))
         return was_visible;
     if (!was_visible)
         bpf_map_update_elem(&visible_ports, &port, &seen, BPF_ANY);

@@ -1,26 +1,22 @@
 /* Ends the work on a packet: counts it, tells an observer of it, and gives the verdict. */
 #pragma once
 
-#include "packet.h"
+#include "flow.h"
 
-static __always_inline void tell_observer(const struct packet *packet, enum outcome outcome) {
-    struct settings *state = only_entry(&settings);
-    struct ring *totals = only_entry(&ring);
-    if (!state || !totals || !state->is_observed)
+static __always_inline void count_bytes(const struct packet *packet, struct counters *route) {
+    enum direction direction = packet->direction == TO_CONSUMER;
+    if (route && packet->bytes)
+        __sync_fetch_and_add(&route->bytes[direction], packet->bytes);
+    struct details *kept =
+        route && is_observed() ? bpf_map_lookup_elem(&details, &packet->flow.served) : NULL;
+    if (!kept)
         return;
-    struct event event = {
-        .time = packet->now,
-        .tuple = packet->flow.dialled,
-        .consumer = packet->consumer,
-        .producer = packet->flow.producer,
-        .outcome = outcome,
-    };
-    if (!packet->has_flow) {
-        event.tuple = tuple_of(&packet->header, packet->from, DESTINATION);
-        event.producer = 0;
-    }
-    if (bpf_ringbuf_output(&events, &event, sizeof event, 0))
-        __sync_fetch_and_add(&totals->lost_events, 1);
+    __sync_fetch_and_add(&kept->bytes[direction], packet->bytes);
+    struct flow *flow = packet->header.tcp_flags & (TCP_FIN | TCP_RST)
+                            ? bpf_map_lookup_elem(&flows, &packet->flow.served)
+                            : NULL;
+    if (flow && is_closed(flow))
+        tell_of_end(&packet->flow, kept, packet->now);
 }
 
 __noinline int finish(__u32 outcome) {
@@ -45,8 +41,11 @@ __noinline int finish(__u32 outcome) {
         __sync_fetch_and_add(&route->flows, 1);
 
     if (packet->has_opened)
-        tell_observer(packet, OUTCOME_REQUEST);
-    if (!is_carried && outcome != OUTCOME_PEER_CHECK && outcome != OUTCOME_RETURNED)
-        tell_observer(packet, outcome);
+        tell_of_packet(packet, OUTCOME_REQUEST);
+    if (outcome == OUTCOME_REQUEST || outcome == OUTCOME_REPLY)
+        count_bytes(packet, route);
+    if (!is_carried && outcome != OUTCOME_PEER_CHECK && outcome != OUTCOME_RETURNED &&
+        outcome != OUTCOME_GATE)
+        tell_of_packet(packet, outcome);
     return is_carried || packet->is_answered ? TCX_REDIRECT : TCX_DROP;
 }

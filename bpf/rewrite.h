@@ -56,6 +56,18 @@ static __noinline long set_port(struct __sk_buff *skb, struct header *header, en
                                       header->checksum_flags | sizeof new);
 }
 
+enum tcp_number { SEQUENCE = 4, ACKNOWLEDGMENT = 8 };
+
+static __noinline long set_number(struct __sk_buff *skb, struct header *header,
+                                  enum tcp_number which, __u32 number) {
+    __be32 old = bpf_htonl(which == SEQUENCE ? header->sequence : header->acknowledgment),
+           new = bpf_htonl(number);
+    if (old == new)
+        return 0;
+    return bpf_skb_store_bytes(skb, header->transport_offset + which, &new, sizeof new, 0)
+               ?: bpf_l4_csum_replace(skb, header->checksum_offset, old, new, sizeof new);
+}
+
 /* Has the receiver of a SYN send segments that fit in `mtu`. */
 static __noinline long clamp_segments(struct __sk_buff *skb, const struct header *header,
                                       __u32 mtu) {

@@ -21,12 +21,15 @@ static __always_inline __u32 network_length(const struct header *header) {
     return header->is_ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
 }
 
-/* Not a batch, and with no options that each fragment would need. */
-static __always_inline bool can_split(const struct __sk_buff *skb, const struct header *header) {
+static __always_inline bool has_plain_network_header(const struct header *header) {
     __u32 extension =
         header->is_ipv4 || header->piece == WHOLE ? 0 : sizeof(struct fragment_header);
-    return !skb->gso_size && !is_icmp(header) &&
-           header->transport_offset == ETH_HLEN + network_length(header) + extension;
+    return header->transport_offset == ETH_HLEN + network_length(header) + extension;
+}
+
+/* Not a batch, and with no options that each fragment would need. */
+static __always_inline bool can_split(const struct __sk_buff *skb, const struct header *header) {
+    return !skb->gso_size && !is_icmp(header) && has_plain_network_header(header);
 }
 
 __noinline int add_chunk(struct __sk_buff *skb, __u32 at, __u32 sum) {

@@ -66,7 +66,8 @@ __noinline int reset_end(struct __sk_buff *skb, bool is_consumer) {
 
 /* Whether an end may be waiting for the other. */
 static __always_inline bool may_be_waiting(const struct flow *flow) {
-    return flow->served.protocol == IPPROTO_TCP && flow->packets[TO_CONSUMER] &&
+    return !is_inbound(flow) && flow->served.protocol == IPPROTO_TCP &&
+           flow->packets[TO_CONSUMER] &&
            !(flow->ended[TO_PRODUCER] & flow->ended[TO_CONSUMER] & TCP_FIN) &&
            !(flow->ended[TO_PRODUCER] & BOTH_TOLD);
 }

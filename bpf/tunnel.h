@@ -26,7 +26,8 @@ __noinline int load_remote(void) {
 /* Readies the packet for packet->remote. Returns the ifindex to send it on, or 0. */
 __noinline int enter_tunnel(struct __sk_buff *skb, __u32 kind, __u64 subject, __u32 account) {
     CURRENT_PACKET(0);
-    struct label label = {.subject = subject, .account = account, .kind = kind};
+    struct label label = {
+        .subject = subject, .account = account, .kind = kind, .naming = packet->naming};
     return packet->remote.way.device ? enter_wireguard(skb, packet, &label)
                                      : enter_vxlan(skb, packet, &label);
 }
@@ -103,6 +104,7 @@ __noinline int admit(struct __sk_buff *skb, bool is_clear) {
         packet->from = TUNNEL_PRODUCER_HOP | label->subject;
         return CONTINUE;
     default:
+        packet->naming = label->naming;
         packet->from = TUNNEL_CONSUMER_HOP | mix_address(label->subject, &packet->peer) >> 3;
         return label->subject ? CONTINUE : OUTCOME_BAD_TOKEN;
     }

@@ -15,7 +15,8 @@ volatile const __u16 TUNNEL_PORT;
 
 /* In place of the inner frame's two MAC addresses. */
 struct token {
-    /* The producer's ID under the key's mask. A ping has none, and its answer a node's. */
+    /* The naming and the producer's ID, under the key's mask. A ping has none, and its answer a
+     * node's. */
     __be64 masked;
     __be32 account;
 } __attribute__((packed));
@@ -54,7 +55,8 @@ static __always_inline __u32 enter_vxlan(struct __sk_buff *skb, const struct pac
     const struct tunnel_key *key = state ? sending_key(state, packet->now) : NULL;
     if (!state || !key)
         return 0;
-    struct token token = {bpf_cpu_to_be64(label->subject ^ key->mask), bpf_htonl(label->account)};
+    __u64 named = (__u64)label->naming << SUBJECT_BITS | label->subject;
+    struct token token = {bpf_cpu_to_be64(named ^ key->mask), bpf_htonl(label->account)};
     struct bpf_tunnel_key outer = {
         .tunnel_id = key->tag << TUNNEL_KIND_BITS | label->kind,
         .tunnel_ttl = TUNNEL_HOP_LIMIT,
@@ -94,12 +96,14 @@ static __always_inline bool leave_vxlan(struct __sk_buff *skb, struct packet *pa
     const struct tunnel_key *key = named_key(outer.tunnel_id, packet->now);
     if (!key || bpf_skb_load_bytes(skb, 0, &token, sizeof token))
         return false;
+    __u64 named = bpf_be64_to_cpu(token.masked) ^ key->mask;
     packet->label = (struct label){
-        .subject = bpf_be64_to_cpu(token.masked) ^ key->mask,
+        .subject = named & SUBJECT_MASK,
+        .naming = named >> SUBJECT_BITS,
         .account = bpf_ntohl(token.account),
         .kind = outer.tunnel_id & ((1 << TUNNEL_KIND_BITS) - 1),
     };
-    return !is_remote(packet->label.subject);
+    return packet->label.naming <= NAMED_OPEN;
 }
 
 /* Whether a workload's packet could pass for a node's, once it is masqueraded. A Service could

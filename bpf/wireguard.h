@@ -6,8 +6,6 @@
 #include "outer.h"
 #include "packet.h"
 
-#define SUBJECT_BITS 61
-
 static __always_inline struct address address_of(__u64 key, __u64 rest) {
     __u64 halves[2] = {key, bpf_cpu_to_be64(rest)};
     return *(struct address *)halves;
@@ -22,7 +20,7 @@ static __always_inline __u32 enter_wireguard(struct __sk_buff *skb, const struct
                                              const struct label *label) {
     const struct way *way = &packet->remote.way;
     struct outer outer __attribute__((aligned(8))) = {
-        .source = address_of(way->own_key, label->account),
+        .source = address_of(way->own_key, (__u64)label->naming << 32 | label->account),
         .destination = address_of(way->key, (__u64)label->kind << SUBJECT_BITS | label->subject),
     };
     /* The kernel can be told of a tunnel only once for each buffer, and the sweeper reuses its own.
@@ -42,8 +40,9 @@ static __always_inline bool leave_wireguard(struct __sk_buff *skb, struct packet
         return false;
     __u64 key = half_of(&outer.source, 0), rest = bpf_be64_to_cpu(half_of(&outer.destination, 1));
     packet->label = (struct label){
-        .subject = rest & ((1ull << SUBJECT_BITS) - 1),
+        .subject = rest & SUBJECT_MASK,
         .account = bpf_be64_to_cpu(half_of(&outer.source, 1)),
+        .naming = bpf_be64_to_cpu(half_of(&outer.source, 1)) >> 32,
         .kind = rest >> SUBJECT_BITS,
     };
     return COPY_ENTRY(&packet->outer[SOURCE], &peer_keys, &key) &&

@@ -27,7 +27,7 @@ generate agent/rbac.yaml "$attachments" agent/{account,attachments}
 generate agent/lease.yaml "$attachments" agent/lease
 generate agent/daemonset.yaml "$attachments" agent/{quota,daemonset}
 generate pods/rbac.yaml "$pods" agent/{pods,tunnel}
-generate pods/admission.yaml "$pods" agent/admission
+generate pods/admission.yaml "$pods" agent/{admission,confinement}
 generate pods/agent.yaml "$pods" agent/{account,lease,quota,daemonset}
 generate galactic/agent.yaml "--values=$here/galactic/values.yaml" agent/{account,attachments,lease,quota,daemonset}
 generate lookup/rbac.yaml --set=lookup.enabled=true lookup/rbac

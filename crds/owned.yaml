@@ -675,21 +675,24 @@ spec:
             description: Who dials what, and where that leads.
             properties:
               addresses:
-                description: "What they dial: one address, or one of each IP family."
+                description: "What they dial: addresses, or prefixes such as 0.0.0.0/0. A prefix applies only to confined pods."
                 items:
-                  maxLength: 45
+                  maxLength: 49
                   type: string
                   x-kubernetes-validations:
                   - message: must be an IP address, without a zone and not IPv4-mapped
-                    rule: isIP(self)
+                    rule: self.contains('/') || isIP(self)
                   - message: must not be loopback, multicast, broadcast, unspecified or IPv6 link-local
                     rule: "!isIP(self) || ip(self).isGlobalUnicast() || (ip(self).family() == 4 && ip(self).isLinkLocalUnicast())"
-                maxItems: 2
+                  - message: >-
+                      must be a prefix such as 10.0.0.0/8, with no bits set after its length and not
+                      IPv4-mapped
+                    rule: "!self.contains('/') || (isCIDR(self) && cidr(self).ip() == cidr(self).masked().ip())"
+                  - message: is a single address, which is written without a length
+                    rule: "!isCIDR(self) || cidr(self).prefixLength() < (self.contains(':') ? 128 : 32)"
+                maxItems: 16
                 minItems: 1
                 type: array
-                x-kubernetes-validations:
-                - message: may have one address of each IP family
-                  rule: size(self) != 2 || self[0].contains(':') != self[1].contains(':')
               from:
                 description: The pods that get the route.
                 properties:
@@ -813,6 +816,13 @@ spec:
                 description: The ports that they dial. Without this, every TCP and UDP port of the Service.
                 items:
                   properties:
+                    endPort:
+                      description: Makes a range from port to this one, all of which leads to the one servicePort.
+                      format: int32
+                      maximum: 65535.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
                     port:
                       description: The port that pods dial.
                       format: int32
@@ -837,6 +847,10 @@ spec:
                   required:
                   - port
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .endPort
+                    message: endPort must not be below port
+                    rule: "!has(self.endPort) || self.endPort >= self.port"
                 maxItems: 64
                 minItems: 1
                 nullable: true
@@ -847,8 +861,8 @@ spec:
                 x-kubernetes-list-type: map
               priority:
                 description: >-
-                  Of the routes for one pod, address, protocol and port, the highest wins. 0 by
-                  default.
+                  Of the routes that match a packet by equally long prefixes, the highest wins. 0
+                  by default.
                 format: int32
                 nullable: true
                 type: integer
@@ -864,6 +878,12 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  proxyProtocol:
+                    description: >-
+                      Begins each TCP connection with a PROXY protocol v2 header that names the
+                      caller and what it dialled. That port of the producers then takes no other connection.
+                    nullable: true
+                    type: boolean
                   service:
                     description: The Service whose pods are the producers. It may be headless.
                     properties:
@@ -903,6 +923,10 @@ spec:
             - from
             - to
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .to.proxyProtocol
+              message: to.proxyProtocol needs a TCP port among ports, since UDP gets no header
+              rule: "!has(self.to.proxyProtocol) || !self.to.proxyProtocol || !has(self.ports) || self.ports.exists(port, port.protocol == 'TCP')"
           status:
             description: What the node agents make of the route.
             nullable: true

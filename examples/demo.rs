@@ -1,5 +1,6 @@
-//! A real control plane and two nodes, first with pods and then with two tenants' VPCs: `cargo run --example demo`.
+//! A real control plane and two nodes, with pods, a confined pod, and two tenants' VPCs: `cargo run --example demo`.
 
+use std::io::Read;
 use std::process::ExitCode;
 use std::thread;
 use std::time::Instant;
@@ -35,6 +36,10 @@ fn main() -> ExitCode {
         plan_pods(&lab)
     }
     lab.reset();
+    if has_root {
+        show_confinement(&lab);
+        lab.reset();
+    }
     show_tenants(&lab, has_root);
     ExitCode::SUCCESS
 }
@@ -83,6 +88,42 @@ fn show_pods(lab: &Lab) {
     show_command(lab, "explain pod/web -n other");
     show_command(lab, "wait csvcroute/dns");
     show_command(lab, "status");
+}
+
+fn show_confinement(lab: &Lab) {
+    println!(
+        "examples/egress.yaml confines the namespace sandboxes, and leads its connections to a gateway.\n"
+    );
+    let node = lab.pod_node("node-a");
+    lab.api.apply_all(lab::objects::read(&lab::repository().join("examples/egress.yaml")));
+    let [gateway, job] = ["egress/gateway", "sandboxes/job"].map(|key| lab.pod(&node, key));
+    let ports = serde_json::json!([{"name": "captured", "protocol": "TCP", "port": 15001}]);
+    let service = lab.api.apply(&pods::service("egress/gateway").set("/spec/ports", &ports));
+    let slices = pods::slices(&service, &[(gateway.object(), "ready")]);
+    lab.api.apply_all(slices.map(|slice| slice.set("/ports", &ports)));
+    let (_agent, listener) = (lab.pod_agent(&node).start(), gateway.listen(([0; 4], 15001).into()));
+
+    let _client = job.connect(([203, 0, 113, 7], 443).into(), lab::PATIENCE).unwrap();
+    let mut header = [0; 256];
+    let length = listener.accept().unwrap().0.read(&mut header).unwrap();
+    println!("Pod sandboxes/job connects to 203.0.113.7:443, with no proxy setting.");
+    println!("  The gateway reads: {}\n", describe_header(&header[..length]));
+    println!("It sends a datagram to port 123 there.");
+    println!("  {}\n", job.try_ask(([203, 0, 113, 7], 123).into()).unwrap_err());
+    show_command(lab, "explain pod/job -n sandboxes --to 203.0.113.7:123");
+}
+
+/// Of the PROXY protocol, version 2, over IPv4.
+fn describe_header(header: &[u8]) -> String {
+    let (mut tlvs, mut texts) = (&header[28..], Vec::new());
+    while let [_, _, length, rest @ ..] = tlvs {
+        let text;
+        (text, tlvs) = rest.split_at((*length).into());
+        texts.push(String::from_utf8_lossy(text));
+    }
+    let (address, port) =
+        (header[20..24].iter().join("."), u16::from_be_bytes([header[26], header[27]]));
+    format!("{}/{} dialled {address}:{port} by route {}", texts[0], texts[1], texts[3])
 }
 
 fn plan_pods(lab: &Lab) {

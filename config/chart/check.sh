@@ -115,6 +115,7 @@ diff -u "$work/first.yaml" "$work/second.yaml" || fail "two renders differ"
 for setting in workload=pods 'workloads={vms}' 'workloads={pods,pods}' workloads=null \
     image.repository=serviceroute:1 image.digest=abc image.pullPolicy=Sometimes crds.platform=true \
     ports.metrics=65536 ports.admin=80 ports.tunnel=vxlan tunnelEncryption=on transport=geneve checkSources=maybe \
+    confinement=none flowLog=stdout \
     'fabricInterfaces={longer-than-fifteen}' nriSocket=nri.sock maxRoutes=524289 maxFlows=0 \
     'extraEnv[0].value=nameless' resources.limit.memory=1Gi 'tolerations[0].operator=Any' \
     monitoring.enabled=true lookup.replicas=-1 podLabels.number=1 podAnnotations.flag=true affinity.node=a \
@@ -149,6 +150,9 @@ renders 'name: serviceroute-own-node' --set 'workloads={attachments},transport=v
 echo 'tunnelEncryption: off' >"$work/values.yaml"
 renders 'value: "off"' --values "$work/values.yaml"
 renders 'value: "required"' --set tunnelEncryption=required
+renders SERVICEROUTE_FLOW_LOG --set flowLog=true
+counts 0 MutatingAdmissionPolicy
+counts 2 '^kind: MutatingAdmissionPolicy' --api-versions admissionregistration.k8s.io/v1/MutatingAdmissionPolicy
 renders 'mountPath: "/run/other"' --set nriSocket=/run/other/nri.sock
 [[ $(render --set 'workloads={attachments}') != *'[secrets]'* ]] ||
     fail "an agent without a tunnel may use Secrets"
@@ -178,7 +182,7 @@ counts 2 'serviceAccountName: serviceroute-cleanup' "${openshift[@]}"
 counts 2 'hook: post-delete' "${openshift[@]}" --show-only templates/openshift.yaml
 
 # As `helm upgrade --reuse-values` renders a release from before these values.
-diff -u <(render) <(render --set={affinity,podLabels,podAnnotations,priorityClassName,seLinuxType,tunnelEncryption,updateStrategy}=null) ||
+diff -u <(render) <(render --set={affinity,confinement,flowLog,podLabels,podAnnotations,priorityClassName,seLinuxType,tunnelEncryption,updateStrategy}=null) ||
     fail "a template's default differs from that in values.yaml"
 
 ((failures == 0)) || exit 1

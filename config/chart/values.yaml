@@ -38,6 +38,11 @@ fabricInterfaces: []
 checkSources: false
 # The container runtime's NRI socket on the nodes. The agent mounts its folder.
 nriSocket: /var/run/nri/nri.sock
+# What holds back a confined pod while no agent runs: gate, an init container, or runtime, an annotation.
+# Choose runtime only if NRI's default validator is on in every node's runtime. Elsewhere it holds nothing.
+confinement: gate
+# Write each flow and each drop to the agent's standard output, as a line of JSON.
+flowLog: false
 
 # For each node. The kernel charges the maps to the agent, so raise its memory with these.
 maxRoutes: 65536

@@ -139,6 +139,14 @@ spec:
           annotations:
             summary: "Conflicting policies have lost all their routes."
             runbook: docs/monitoring.md#serviceroutepoliciesconflict
+        - alert: ServiceRoutePodsUnconfined
+          expr: sum by (node) (serviceroute_pods_unconfined{job="serviceroute"}) > 0
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: "Pods of confined namespaces are not confined on {{ $labels.node }}."
+            runbook: docs/monitoring.md#serviceroutepodsunconfined
         - alert: ServiceRouteWatchStale
           expr: |
             time() - min by (node) (

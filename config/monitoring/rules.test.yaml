@@ -391,3 +391,19 @@ tests:
       - alertname: ServiceRouteAuditRepairs
         eval_time: 45m
         exp_alerts: []
+
+  - name: a pod that stays unconfined, but not one that is starting
+    interval: 1m
+    input_series:
+      - series: serviceroute_pods_unconfined{job="serviceroute", node="a"}
+        values: 1+0x30
+      - series: serviceroute_pods_unconfined{job="serviceroute", node="b"}
+        values: 0 0 0 1 0+0x25
+    alert_rule_test:
+      - alertname: ServiceRoutePodsUnconfined
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {node: a, severity: critical}
+            exp_annotations:
+              summary: Pods of confined namespaces are not confined on a.
+              runbook: docs/monitoring.md#serviceroutepodsunconfined

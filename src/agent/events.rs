@@ -20,6 +20,8 @@ pub async fn relay(agent: Agent, mut events: Events) {
         }
         agent.update(|state, _| state.observers.is_live = is_live);
     };
+    // Nothing has a name before that.
+    agent.started().await;
     loop {
         agent.until(|state, _| (!state.observers.is_empty()).then_some(()).ok_or(None)).await;
         switch(&mut events, true);

@@ -46,10 +46,14 @@ async fn routes(Shared(agent): Shared<Agent>) -> Result<Response, Refusal> {
     let begun = agent.read(|state| {
         let Controller { sources, cx } = &state.controller;
         state.readiness().map(|()| {
-            (sources.pods.write_document(cx).finish(), sources.attachments.begin_document())
+            (
+                sources.pods.write_document(cx).finish(),
+                sources.pods.confined_pods(cx),
+                sources.attachments.begin_document(),
+            )
         })
     });
-    let (cluster_service_routes, mut draft) =
+    let (cluster_service_routes, confined_pods, mut draft) =
         begun.map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"))?;
     let mut write = |Controller { sources, cx }: &Controller| {
         sources.attachments.write_document(&mut draft, cx)
@@ -57,7 +61,7 @@ async fn routes(Shared(agent): Shared<Agent>) -> Result<Response, Refusal> {
     while !agent.read(|state| write(&state.controller)) {
         yield_now().await;
     }
-    let plan = Plan { policies: draft.policies, cluster_service_routes };
+    let plan = Plan { policies: draft.policies, cluster_service_routes, confined_pods };
     Ok(spawn_blocking(|| Json(plan).into_response()).await.expect("a plan is plain data"))
 }
 
@@ -68,7 +72,7 @@ async fn events(
 ) -> Result<impl IntoResponse, Refusal> {
     let lines = agent.update(|state, _| match state.is_dry_run {
         true => Err("the agent runs with --dry-run, and sees no packets".into()),
-        false => state.observers.listen(filter),
+        false => state.observers.listen(filter, Default::default()),
     });
     let mut lines = lines.map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"))?;
     agent.until(|state, _| state.observers.is_live.then_some(()).ok_or(None)).await;

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::state::Gate;
-use super::{Agent, Settings, events, probes, runtime, tunnel};
+use super::{Agent, Settings, events, flow_log, probes, runtime, tunnel};
 use crate::api::Workloads;
 use crate::dataplane::LinkEvent;
 use crate::dataplane::kernel::tunnel::Keys;
@@ -36,6 +36,7 @@ pub fn start_dataplane(
         fabric: settings.fabric.clone(),
         tunnel_port: settings.has_tunnel().then_some(settings.tunnel_port),
         encryption: settings.encryption,
+        has_flow_log: settings.has_flow_log,
     })?;
     let maps = kernel.maps();
     let agent = Agent::new(settings, Box::new(kernel));
@@ -45,6 +46,9 @@ pub fn start_dataplane(
     tasks.spawn(keep_house(agent.clone()));
     tasks.spawn(probes::run(agent.clone()));
     tasks.spawn(events::relay(agent.clone(), events));
+    if settings.has_flow_log {
+        flow_log::start(&agent)?;
+    }
     if settings.workloads.contains(&Workloads::Pods) {
         tasks.spawn(runtime::follow(agent.clone(), settings.nri_socket.clone()));
     }

@@ -145,6 +145,14 @@ impl Keeper {
                 .take(MOST_LISTED)
                 .map(|(key, _)| key.to_string())
                 .collect(),
+            unconfined: self.workloads.contains(&Workloads::Pods).then(|| {
+                let pods = controller.sources.pods.pods_to_confine(&controller.cx);
+                pods.filter_map(|(confined, why)| {
+                    Some(format!("pod {} is not confined: {}", confined.pod, why?))
+                })
+                .take(MOST_LISTED)
+                .collect()
+            }),
             fence_failure: protection.fence_failure.clone(),
             left_out: state.allowances.describe_left_out().take(MOST_LISTED).collect(),
             watch_failure: state.watches.failure(),

@@ -8,6 +8,8 @@ mod applier;
 mod controller;
 #[cfg(target_os = "linux")]
 mod events;
+#[cfg(target_os = "linux")]
+mod flow_log;
 mod http;
 #[cfg(target_os = "linux")]
 mod kernel;
@@ -64,6 +66,7 @@ pub struct Settings {
     pub tunnel_port: u16,
     pub encryption: Encryption,
     pub checks_sources: bool,
+    pub has_flow_log: bool,
     pub max_flows: u32,
     pub max_consumer_flows: u32,
     pub mode: Mode,

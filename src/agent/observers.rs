@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
 use tokio::sync::mpsc;
 
 use super::controller::Controller;
@@ -26,7 +27,16 @@ pub struct Observers {
 struct Listener {
     filter: Filter,
     lines: mpsc::Sender<Arc<Line>>,
+    /// Since it was last told.
     lost: u64,
+    lost_in_all: Counter,
+}
+
+impl Listener {
+    fn lose(&mut self, count: u64) {
+        self.lost += count;
+        self.lost_in_all.inc_by(count);
+    }
 }
 
 impl Observers {
@@ -34,13 +44,17 @@ impl Observers {
         self.listeners.is_empty()
     }
 
-    pub fn listen(&mut self, filter: Filter) -> Result<mpsc::Receiver<Arc<Line>>, String> {
+    pub fn listen(
+        &mut self,
+        filter: Filter,
+        lost_in_all: Counter,
+    ) -> Result<mpsc::Receiver<Arc<Line>>, String> {
         self.listeners.retain(|listener| !listener.lines.is_closed());
         if self.listeners.len() >= MAX_LISTENERS {
             return Err(format!("this agent already has its limit of {MAX_LISTENERS} listeners"));
         }
         let (lines, receiver) = mpsc::channel(BACKLOG);
-        self.listeners.push(Listener { filter, lines, lost: 0 });
+        self.listeners.push(Listener { filter, lines, lost: 0, lost_in_all });
         Ok(receiver)
     }
 
@@ -54,7 +68,7 @@ impl Observers {
     ) {
         self.listeners.retain(|listener| !listener.lines.is_closed());
         for listener in &mut self.listeners {
-            listener.lost += u64::from(lost);
+            listener.lose(lost.into());
             if listener.lost > 0
                 && listener.lines.try_send(Line::Lost { time, lost: listener.lost }.into()).is_ok()
             {
@@ -70,7 +84,9 @@ impl Observers {
                 .collect();
             let line = Arc::new(Line::Event(event.into()));
             for listener in admitting {
-                listener.lost += u64::from(listener.lines.try_send(line.clone()).is_err());
+                if listener.lines.try_send(line.clone()).is_err() {
+                    listener.lose(1);
+                }
             }
         }
     }
@@ -78,10 +94,19 @@ impl Observers {
 
 /// The event, and whether its workloads are pods.
 fn name(packet: &PacketEvent, controller: &Controller) -> (Event, bool) {
-    let &PacketEvent { time, dropped_as, consumer, producer, protocol, source, destination } =
-        packet;
+    let &PacketEvent {
+        time,
+        dropped_as,
+        consumer,
+        producer,
+        protocol,
+        source,
+        destination,
+        port_seen,
+        totals,
+    } = packet;
     let target = match protocol {
-        Some(protocol) => Target { address: destination.ip(), protocol, port: destination.port() },
+        Some(protocol) => Target::new(destination.ip(), protocol, destination.port()),
         None => Target::any_port(destination.ip()),
     };
     let sources = || controller.sources.all();
@@ -92,7 +117,13 @@ fn name(packet: &PacketEvent, controller: &Controller) -> (Event, bool) {
         .map(|id| sources().find_map(|source| Some((source.workload_name(id?)?, source.id()))));
     let event = Event {
         time,
-        verdict: if dropped_as.is_some() { Verdict::Dropped } else { Verdict::Opened },
+        verdict: match (dropped_as, totals) {
+            (Some(_), _) => Verdict::Dropped,
+            (_, Some(_)) => Verdict::Closed,
+            _ => Verdict::Opened,
+        },
+        port_seen,
+        totals,
         reason: dropped_as.map(String::from),
         route: route.map(|key| key.to_string()),
         consumer: consumer.map(|(key, _)| key.to_string()),

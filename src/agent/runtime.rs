@@ -30,6 +30,7 @@ const GREETING: Duration = Duration::from_secs(5);
 struct Metrics {
     connected: Gauge,
     malformed: Counter,
+    failed: Counter,
     holds: Histogram,
 }
 
@@ -51,6 +52,11 @@ impl Metrics {
                 ours,
                 "nri_malformed_frames",
                 "Frames from the runtime that could not be read",
+            ),
+            failed: register(
+                ours,
+                "pod_starts_failed",
+                "Starts that were failed because the pod could not be confined",
             ),
             holds,
         }
@@ -91,7 +97,7 @@ async fn serve(
 ) -> Result<Infallible, Error> {
     let (mut plugin, mut listed) = (Plugin::register(socket).await?, Vec::new());
     loop {
-        let Pending { call, reply } = match metrics.connected.get() {
+        let Pending { call, mut reply } = match metrics.connected.get() {
             0 => timeout(GREETING, plugin.next()).await.map_err(std::io::Error::from)??,
             _ => plugin.next().await?,
         };
@@ -99,7 +105,21 @@ async fn serve(
         match call {
             Ok(Call::Run(sandbox)) => {
                 held = Some(sandbox.id.clone());
+                let (pod, key) = (sandbox.pod(), sandbox.key.clone());
                 metrics.holds.observe(hold(agent, sandbox, allowance).await.as_secs_f64());
+                let objection = agent.read(|state| {
+                    let Controller { sources, cx } = &state.controller;
+                    sources.pods.objection_to(
+                        pod,
+                        cx.has_started && state.watches.are_current(),
+                        cx,
+                    )
+                });
+                if let Some(why) = objection {
+                    warn!(pod = %key, why, "failing a pod's start");
+                    metrics.failed.inc();
+                    reply.fail(why);
+                }
             }
             Ok(Call::Stop { pod, id }) => {
                 seen.iter_mut().for_each(|seen| _ = seen.remove(&id));

@@ -18,6 +18,7 @@ use crate::model::{Key, Name};
 pub struct PodSpec {
     pub node_name: Option<Name>,
     pub host_network: bool,
+    pub service_account_name: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]

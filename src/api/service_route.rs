@@ -1,8 +1,10 @@
 //! ClusterServiceRoute: which pods reach a Service at a private address.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::num::NonZeroU32;
 
+use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -10,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::values::inline_schema;
 use super::{Condition, Port, Time};
-use crate::model::{Name, Protocol};
+use crate::model::{Name, Protocol, Target};
 
 /// Who dials what, and where that leads.
 #[derive(Clone, Debug, CustomResource, KubeSchema, Serialize, Deserialize)]
@@ -28,14 +30,14 @@ use crate::model::{Name, Protocol};
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Accepted\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
+#[x_kube(validation = Rule::new("!has(self.to.proxyProtocol) || !self.to.proxyProtocol || !has(self.ports) || self.ports.exists(port, port.protocol == 'TCP')")
+    .message("to.proxyProtocol needs a TCP port among ports, since UDP gets no header").field_path(".to.proxyProtocol"))]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceRouteSpec {
     /// The pods that get the route.
     pub from: Consumers,
-    /// What they dial: one address, or one of each IP family.
-    #[schemars(length(min = 1, max = 2))]
-    #[x_kube(validation = Rule::new("size(self) != 2 || self[0].contains(':') != self[1].contains(':')")
-        .message("may have one address of each IP family"))]
+    /// What they dial: addresses, or prefixes such as 0.0.0.0/0. A prefix applies only to confined pods.
+    #[schemars(length(min = 1, max = 16))]
     pub addresses: Vec<PrivateAddress>,
     /// The ports that they dial. Without this, every TCP and UDP port of the Service.
     #[schemars(length(min = 1, max = 64))]
@@ -43,7 +45,7 @@ pub struct ServiceRouteSpec {
     pub ports: Option<Vec<RoutePort>>,
     /// Where their packets go.
     pub to: Destination,
-    /// Of the routes for one pod, address, protocol and port, the highest wins. 0 by default.
+    /// Of the routes that match a packet by equally long prefixes, the highest wins. 0 by default.
     pub priority: Option<i32>,
     /// Access ends at this time, with or without the agent.
     pub valid_until: Option<Time>,
@@ -121,23 +123,53 @@ impl From<CheckedSelector> for LabelSelector {
     }
 }
 
-/// An address whose packets leave a pod by its interface, for one receiver.
+/// An address whose packets leave a pod by its interface, for one receiver, or a prefix.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct PrivateAddress(pub super::Address);
+#[serde(try_from = "String", into = "String")]
+pub struct PrivateAddress(pub IpNet);
 
 inline_schema!(PrivateAddress, {
     "type": "string",
-    "maxLength": 45,
+    "maxLength": 49,
     "x-kubernetes-validations": [{
-        "rule": "isIP(self)",
+        "rule": "self.contains('/') || isIP(self)",
         "message": "must be an IP address, without a zone and not IPv4-mapped",
     }, {
         "rule": "!isIP(self) || ip(self).isGlobalUnicast() || (ip(self).family() == 4 && ip(self).isLinkLocalUnicast())",
         "message": "must not be loopback, multicast, broadcast, unspecified or IPv6 link-local",
+    }, {
+        "rule": "!self.contains('/') || (isCIDR(self) && cidr(self).ip() == cidr(self).masked().ip())",
+        "message": "must be a prefix such as 10.0.0.0/8, with no bits set after its length and not IPv4-mapped",
+    }, {
+        "rule": "!isCIDR(self) || cidr(self).prefixLength() < (self.contains(':') ? 128 : 32)",
+        "message": "is a single address, which is written without a length",
     }],
 });
 
-#[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
+impl TryFrom<String> for PrivateAddress {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let addresses = text.parse::<IpAddr>().map(IpNet::from).or_else(|_| text.parse());
+        let addresses: IpNet =
+            addresses.map_err(|_| format!("{text:?} is neither an IP address nor a prefix"))?;
+        super::Address::try_from(addresses.addr())?;
+        if addresses.trunc() == addresses {
+            Ok(Self(addresses))
+        } else {
+            Err(format!("{text} has bits set after its length"))
+        }
+    }
+}
+
+impl From<PrivateAddress> for String {
+    fn from(PrivateAddress(addresses): PrivateAddress) -> Self {
+        Target::any_port(addresses).to_string()
+    }
+}
+
+#[derive(Clone, Debug, KubeSchema, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("!has(self.endPort) || self.endPort >= self.port").message("endPort must not be below port").field_path(".endPort"))]
 #[serde(rename_all = "camelCase")]
 pub struct RoutePort {
     /// TCP or UDP.
@@ -145,6 +177,8 @@ pub struct RoutePort {
     pub protocol: PortProtocol,
     /// The port that pods dial.
     pub port: Port,
+    /// Makes a range from port to this one, all of which leads to the one servicePort.
+    pub end_port: Option<Port>,
     /// The name or number of the Service's port. By default the same as port.
     pub service_port: Option<PortRef>,
 }
@@ -191,11 +225,14 @@ impl std::fmt::Display for PortRef {
 }
 
 #[derive(Clone, Debug, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Destination {
     /// The Service whose pods are the producers. It may be headless.
     pub service: ServiceName,
     /// Which of them new flows go to. PreferSameNode by default.
     pub locality: Option<Locality>,
+    /// Begins each TCP connection with a PROXY protocol v2 header that names the caller and what it dialled. That port of the producers then takes no other connection.
+    pub proxy_protocol: Option<bool>,
 }
 
 #[derive(Clone, Debug, KubeSchema, Serialize, Deserialize)]

@@ -72,7 +72,9 @@ async fn clean(args: Args) -> anyhow::Result<Exit> {
     routes.context("cannot remove the health probes' routes")?;
     tunnel.context("cannot remove the tunnel's devices")?;
     fence.context("cannot remove the nftables table")?;
-    print(&format!("Nothing is left on this node. Interfaces unhooked: {links}\n"))?;
+    print(&format!(
+        "Nothing is left on this node, and no pod here is confined any more. Interfaces unhooked: {links}\n"
+    ))?;
     if args.stay {
         crate::server::termination().await?;
     }

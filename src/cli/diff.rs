@@ -12,7 +12,7 @@ use super::output::{
 };
 use crate::api::{Kind, Workloads};
 use crate::model::Key;
-use crate::offline::Plan;
+use crate::offline::{Plan, Snapshot};
 use crate::sources::attachments::plan::{PlannedRoute, PolicyPlan};
 use crate::sources::pods::plan::PodRoute;
 
@@ -38,8 +38,16 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
         .map(|(_, workloads)| workloads)
         .collect();
     let (live, now) = (args.input.load_cluster(&client, &wanted).await?, args.input.now());
-    let (before, after) = (live.plan(now), live.after_applying(&manifests)?.plan(now));
-    let tables = chain!(compare_pods(&before, &after), compare(&before, &after)).collect_vec();
+    let survey = |snapshot: &Snapshot| {
+        let stores = snapshot.stores();
+        (Plan::of(&stores, now), stores.pods.takeover_warnings())
+    };
+    let ((before, known), (after, takeovers)) =
+        (survey(&live), survey(&live.after_applying(&manifests)?));
+    let takeovers = takeovers.difference(&known).map(|takeover| format!("warning: {takeover}"));
+    let of_sandboxes = [compare_confinement(&before, &after), listed(takeovers.collect())];
+    let tables =
+        chain!(compare_pods(&before, &after), of_sandboxes, compare(&before, &after)).collect_vec();
     print_tables(&tables, "No verdict or route would change.")?;
     Ok(if tables.iter().all(Table::is_empty) { Exit::Yes } else { Exit::No })
 }
@@ -81,6 +89,18 @@ fn compare_pods(before: &Plan, after: &Plan) -> [Table; 3] {
         }));
     }
     [verdicts, routes, listed(warnings)]
+}
+
+fn compare_confinement(before: &Plan, after: &Plan) -> Table {
+    let mut table = Table::new(&["", "CONFINED POD", "NODE"]);
+    for pair in before.confined_pods.iter().merge_join_by(&after.confined_pods, Ord::cmp) {
+        match pair {
+            EitherOrBoth::Left(old) => table.row(BAD, [&"-", &old.pod, &old.node]),
+            EitherOrBoth::Right(new) => table.row(GOOD, [&"+", &new.pod, &new.node]),
+            EitherOrBoth::Both(..) => {}
+        }
+    }
+    table
 }
 
 fn compare(before: &Plan, after: &Plan) -> [Table; 3] {

@@ -1,6 +1,6 @@
 //! `serviceroute explain`
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Context;
 use itertools::Itertools;
@@ -18,9 +18,9 @@ pub struct Args {
     /// A Pod, or a VPCAttachment
     #[arg(value_name = "pod/NAME|NAMESPACE/ATTACHMENT")]
     workload: String,
-    /// Consider only the routes and policies for this address
-    #[arg(long, value_name = "ADDRESS", value_parser = ip_address)]
-    to: Option<IpAddr>,
+    /// Consider only the routes and policies for this address; with a port, say what becomes of a pod's packets to it
+    #[arg(long, value_name = "ADDRESS[:PORT]", value_parser = destination)]
+    to: Option<(IpAddr, Option<u16>)>,
     #[command(flatten)]
     input: Input,
     /// The namespace of a pod or a bare attachment name, and of objects in files that name none
@@ -47,6 +47,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
             args.input.now(),
         );
     }
+    let to = args.to.map(|(address, _)| address);
     let (store, key) = (stores.attachments, qualify(&args.workload, &namespace)?);
     let attachment = store.attachments().get(&key);
     let attachment = attachment.with_context(|| {
@@ -56,8 +57,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let planner = Planner::new(&store, args.input.now());
     let mut routes = Table::new(&["ROUTE FROM", "DIALS", "SERVICE", "KIND", "PRODUCERS"]);
     let mut misses = Table::new(&["NO ROUTE FROM", "CHECK", "WHY"]);
-    let nearby =
-        store.policies().iter().filter(|policy| is_near(&store, policy, attachment, args.to));
+    let nearby = store.policies().iter().filter(|policy| is_near(&store, policy, attachment, to));
     for policy in nearby.sorted_by_key(|policy| &policy.key) {
         match planner.trace(policy, attachment).map(|route| PlannedRoute::new(&route)) {
             Ok(route) => routes.row(
@@ -71,7 +71,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let mut summary = Table::new(&[]);
     summary.row(HEADING, [&describe(attachment)]);
     if routes.is_empty() && misses.is_empty() {
-        let purpose = args.to.map(|address| format!(" for {address}")).unwrap_or_default();
+        let purpose = to.map(|address| format!(" for {address}")).unwrap_or_default();
         summary.row(
             BAD,
             [&format!(
@@ -82,6 +82,15 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     }
     let answer = if routes.is_empty() { Exit::No } else { Exit::Yes };
     print_tables(&[summary, routes, misses, reached_by(&planner, attachment)], "").map(|()| answer)
+}
+
+fn destination(text: &str) -> Result<(IpAddr, Option<u16>), String> {
+    match text.parse::<SocketAddr>() {
+        Ok(socket) if socket.port() != 0 => Ok((socket.ip().to_canonical(), Some(socket.port()))),
+        _ => ip_address(text)
+            .map(|address| (address, None))
+            .map_err(|expected| format!("{expected}, with or without a port")),
+    }
 }
 
 /// Who may reach the attachment as a producer.

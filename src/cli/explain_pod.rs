@@ -8,27 +8,41 @@ use jiff::Timestamp;
 
 use super::Exit;
 use super::output::{BAD, DOUBTFUL, GOOD, HEADING, PLAIN, Table, cut_short, print_tables, spread};
-use crate::model::Key;
-use crate::sources::pods::plan::PodRoute;
+use crate::model::{Key, Protocol, Target};
+use crate::sources::pods::plan::{PodRoute, describe_destination};
 use crate::sources::pods::store::{Pod, ProducerState, Store};
 
-pub fn run(store: &Store, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyhow::Result<Exit> {
+pub fn run(
+    store: &Store,
+    key: &Key,
+    to: Option<(IpAddr, Option<u16>)>,
+    now: Timestamp,
+) -> anyhow::Result<Exit> {
     let pod = store
         .pod(key)
         .with_context(|| format!("there is no Pod {key}; `kubectl get pods -A` lists them"))?;
+    if let Some((address, Some(port))) = to {
+        return follow_packets(
+            store,
+            pod,
+            [Protocol::Tcp, Protocol::Udp].map(|protocol| Target::new(address, protocol, port)),
+            now,
+        );
+    }
+    let to = to.map(|(address, _)| address);
     let mut routes = Table::new(&["ROUTE FROM", "DIALS", "SERVICE", "PRODUCERS"]);
     let mut misses = Table::new(&["NO ROUTE FROM", "DIALS", "CHECK", "WHY"]);
     let (mut services, mut granting) = (Vec::new(), Vec::new());
     for trace in store.trace(pod, now) {
-        let addresses =
-            trace.target.map_or(trace.route.addresses.clone(), |target| vec![target.address]);
-        if to.is_some_and(|to| !addresses.contains(&to)) {
+        let targets = trace.target.map_or(trace.route.targets().collect(), |target| vec![target]);
+        if to.is_some_and(|to| !targets.iter().any(|target| target.addresses().contains(&to))) {
             continue;
         }
-        let dials = trace.target.map_or(addresses.iter().join(", "), |target| target.to_string());
+        let (dials, service) =
+            (targets.iter().join(", "), describe_destination(&trace.service, trace.names_caller));
         match trace.outcome {
             Ok((all, local)) => {
-                routes.row(GOOD, [&trace.route.key, &dials, &trace.service, &spread(all, local)])
+                routes.row(GOOD, [&trace.route.key, &dials, &service, &spread(all, local)])
             }
             Err(miss) => misses.row(BAD, [&trace.route.key, &dials, &miss.check, &miss.why]),
         }
@@ -36,7 +50,7 @@ pub fn run(store: &Store, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyh
         services.extend(trace.target.map(|_| trace.service));
     }
     let mut summary = Table::new(&[]);
-    summary.row(HEADING, [&describe(pod)]);
+    summary.row(HEADING, [&describe(store, pod)]);
     if routes.is_empty() && misses.is_empty() {
         let purpose = to.map(|address| format!(" for {address}")).unwrap_or_default();
         summary.row(BAD, [&format!("There is no ClusterServiceRoute{purpose}.")]);
@@ -52,7 +66,66 @@ pub fn run(store: &Store, key: &Key, to: Option<IpAddr>, now: Timestamp) -> anyh
         .map(|()| answer)
 }
 
-fn describe(pod: &Pod) -> String {
+/// What becomes of a packet to each target. The answer is yes if a route carries any.
+fn follow_packets(
+    store: &Store,
+    pod: &Pod,
+    dialled: [Target; 2],
+    now: Timestamp,
+) -> anyhow::Result<Exit> {
+    let (traces, mut lines, mut answer) = (store.trace(pod, now), Table::new(&[]), Exit::No);
+    lines.row(HEADING, [&describe(store, pod)]);
+    for dialled in dialled {
+        let decider = store.decider(pod, &dialled, now);
+        let trace = traces.iter().find(|trace| {
+            Some((&trace.route.key, trace.target))
+                == decider.map(|(route, target)| (route, Some(target)))
+        });
+        let (style, fate) = match trace.zip(decider) {
+            Some((trace, (route, target))) => match &trace.outcome {
+                _ if !target.covers(&dialled) => (
+                    BAD,
+                    format!(
+                        "is refused: route {route} owns the address, and no route has that port"
+                    ),
+                ),
+                Ok((all, local)) => {
+                    answer = Exit::Yes;
+                    let service = describe_destination(&trace.service, trace.names_caller);
+                    (
+                        GOOD,
+                        format!(
+                            "takes route {route}, by {target}, to Service {service}: {}",
+                            spread(*all, *local)
+                        ),
+                    )
+                }
+                Err(miss) => (BAD, format!("is refused by route {route}: {}", miss.why)),
+            },
+            None if is_confined(store, pod) => {
+                (BAD, "is refused: the pod is confined, and no route matches".into())
+            }
+            None => (PLAIN, "is on no route, and goes its usual way".into()),
+        };
+        lines.row(style, [&format!("{dialled} {fate}")]);
+    }
+    print_tables(&[lines], "").map(|()| answer)
+}
+
+fn is_confined(store: &Store, pod: &Pod) -> bool {
+    pod.exempt.is_none() && store.is_confined(pod.key.namespace()) == Some(true)
+}
+
+fn describe(store: &Store, pod: &Pod) -> String {
+    let confinement = if is_confined(store, pod) {
+        ". It is confined: nothing leaves it but its routes and its answers"
+    } else {
+        ""
+    };
+    locate(pod) + confinement
+}
+
+fn locate(pod: &Pod) -> String {
     match (pod.exempt, &*pod.node) {
         (Some(exempt), _) => format!("{} gets no routes: {exempt}", pod.key),
         (None, "") => format!("{} has no node yet", pod.key),

@@ -9,6 +9,7 @@ mod explain;
 mod explain_pod;
 #[cfg(test)]
 mod flags_page;
+mod gate;
 mod lookup;
 mod lookup_server;
 mod mermaid;
@@ -52,7 +53,7 @@ enum Command {
     Crds(crds::Args),
     /// Show whether every agent, tunnel and route is in order
     Status(status::Args),
-    /// Stream flows as they open and packets as they drop
+    /// Stream flows as they open and close, and packets as they drop
     Observe(observe::Args),
     /// Show every verdict and route, from files or from the cluster
     Plan(plan::Args),
@@ -64,7 +65,9 @@ enum Command {
     Wait(wait::Args),
     /// Show the routes of one node's agent, with packet counts
     Routes(routes::Args),
-    /// Remove everything that the agent left on this node
+    /// Wait until this pod is confined, as its first init container
+    Gate,
+    /// Remove everything that the agent left on this node, which lifts confinement
     Cleanup(cleanup::Args),
     /// Say which workload and service an address or a pod belongs to
     Lookup(lookup::Args),
@@ -137,6 +140,7 @@ async fn dispatch(Cli { command, cluster }: Cli) -> anyhow::Result<Exit> {
         Command::Routes(args) => routes::run(args, &cluster).await,
         Command::Status(args) => status::run(args, &cluster).await,
         Command::Observe(args) => observe::run(args, &cluster).await,
+        Command::Gate => gate::run().await,
         Command::Cleanup(args) => cleanup::run(args, &cluster).await,
         Command::Lookup(args) => lookup::run(args, &cluster).await,
         Command::LookupServer(args) => lookup_server::run(args, &cluster).await,

@@ -12,7 +12,7 @@ use super::admin::{self, Admin, Destination};
 use super::options::Cluster;
 use super::output::{BAD, DOUBTFUL, Format, GOOD, as_text};
 use crate::model::Key;
-use crate::model::event::{Event, Filter, Line};
+use crate::model::event::{Event, Filter, Line, Totals};
 use crate::model::key::is_subdomain;
 use crate::offline::Plan;
 
@@ -84,13 +84,24 @@ async fn check_route(agent: &Destination, name: &str) -> anyhow::Result<()> {
 }
 
 fn describe(line: &Line) -> String {
-    let Event { time, verdict, reason, route, consumer, producer, protocol, source, destination } =
-        match line {
-            Line::Event(event) => &**event,
-            Line::Lost { time, lost } => {
-                return format!("{time:.3}  {DOUBTFUL}{lost} events were lost{DOUBTFUL:#}");
-            }
-        };
+    let Event {
+        time,
+        verdict,
+        reason,
+        route,
+        consumer,
+        producer,
+        protocol,
+        source,
+        destination,
+        totals,
+        ..
+    } = match line {
+        Line::Event(event) => &**event,
+        Line::Lost { time, lost } => {
+            return format!("{time:.3}  {DOUBTFUL}{lost} events were lost{DOUBTFUL:#}");
+        }
+    };
     let around = |before, text: &Option<String>, after| {
         text.as_ref().map(|text| format!("{before}{}{after}", as_text(text))).unwrap_or_default()
     };
@@ -101,8 +112,12 @@ fn describe(line: &Line) -> String {
         if is_stray_reply { (producer, consumer) } else { (consumer, producer) };
     let (reason, sender) = (around(" ", reason, ""), around("", sender, " "));
     let (receiver, route) = (around(" ", receiver, ""), around("  route ", route, ""));
+    let totals = totals.map(|Totals { bytes_sent, bytes_received, seconds }| {
+        format!("sent {bytes_sent} B, received {bytes_received} B in {seconds:.3} s")
+    });
+    let totals = around("  ", &totals, "");
     format!(
-        "{time:.3}  {style}{verdict}{reason}{style:#}  {sender}{source} -> {destination}{protocol}{receiver}{route}"
+        "{time:.3}  {style}{verdict}{reason}{style:#}  {sender}{source} -> {destination}{protocol}{receiver}{route}{totals}"
     )
 }
 

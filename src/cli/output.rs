@@ -122,7 +122,7 @@ pub fn route_cells(policy: &Key, route: &PlannedRoute) -> [String; ROUTE_COLUMNS
 }
 
 pub fn dials(route: &PlannedRoute) -> String {
-    Target { address: route.frontend, protocol: route.protocol, port: route.port }.to_string()
+    Target::new(route.frontend, route.protocol, route.port).to_string()
 }
 
 pub const POD_ROUTE_COLUMNS: [&str; 6] = ["ROUTE", "NODE", "POD", "DIALS", "SERVICE", "PRODUCERS"];
@@ -133,7 +133,7 @@ pub fn pod_route_cells(route: &str, pod_route: &PodRoute) -> [String; POD_ROUTE_
         &pod_route.node,
         &pod_route.consumer,
         &pod_route.target(),
-        &pod_route.service,
+        &pod_route.destination(),
         &spread(pod_route.producers, pod_route.local_producers),
     ];
     cells.map(ToString::to_string)

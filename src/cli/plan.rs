@@ -114,6 +114,7 @@ pub fn faults(plan: &Plan) -> Vec<String> {
 
 /// `is_wanted` is given each pod and its node.
 pub fn keep_pods(plan: &mut Plan, is_wanted: impl Fn(&Key, &str) -> bool) {
+    plan.confined_pods.retain(|confined| is_wanted(&confined.pod, &confined.node));
     for route in &mut plan.cluster_service_routes {
         route.routes.retain(|pod_route| is_wanted(&pod_route.consumer, &pod_route.node));
         route.unserved.retain(|unserved| is_wanted(&unserved.consumer, &unserved.node));
@@ -121,6 +122,7 @@ pub fn keep_pods(plan: &mut Plan, is_wanted: impl Fn(&Key, &str) -> bool) {
 }
 
 fn cut_to_service(plan: &mut Plan, stores: &Stores, text: &str, home: &str) -> anyhow::Result<()> {
+    plan.confined_pods.clear();
     let endpoint =
         |policy: &Key| stores.attachments.policies().get(policy).map(|policy| &policy.endpoint);
     if let Ok(address) = ip_address(text) {
@@ -160,7 +162,7 @@ fn cut_to_node(plan: &mut Plan, stores: &Stores, node: &str) {
     }
 }
 
-fn tables(plan: &Plan) -> [Table; 6] {
+fn tables(plan: &Plan) -> [Table; 7] {
     let mut verdicts = Table::new(&["POLICY", "REASON", "ROUTES", "MESSAGE"]);
     let mut routes = Table::new(&ROUTE_COLUMNS);
     for policy in &plan.policies {
@@ -185,7 +187,23 @@ fn tables(plan: &Plan) -> [Table; 6] {
             .iter()
             .for_each(|route| pod_routes.row_of(PLAIN, pod_route_cells(&planned.route, route)));
     }
-    [route_verdicts, pod_routes, unserved_pods(plan), verdicts, routes, unserved(plan)]
+    [
+        route_verdicts,
+        pod_routes,
+        unserved_pods(plan),
+        confined_pods(plan),
+        verdicts,
+        routes,
+        unserved(plan),
+    ]
+}
+
+fn confined_pods(plan: &Plan) -> Table {
+    let mut table = Table::new(&["CONFINED POD", "NODE"]);
+    plan.confined_pods
+        .iter()
+        .for_each(|confined| table.row(PLAIN, [&confined.pod, &confined.node]));
+    table
 }
 
 pub fn unserved_pods(plan: &Plan) -> Table {

@@ -70,7 +70,7 @@ fn pod_table(plan: &Plan) -> Table {
                 plan.route.clone(),
                 route.consumer.to_string(),
                 route.target().to_string(),
-                route.service.to_string(),
+                route.destination(),
                 spread(route.producers, route.local_producers),
             ];
             table.row_of(style, cells.into_iter().chain(counts));

@@ -54,6 +54,9 @@ pub struct Args {
     /// Drop an attachment's requests unless they are from one of its addresses, as for pods
     #[arg(long, env = "SERVICEROUTE_CHECK_SOURCES", value_parser = clap::builder::BoolishValueParser::new())]
     check_sources: bool,
+    /// Write a line of JSON to standard output for each flow that opens or closes, and each packet that drops
+    #[arg(long, env = "SERVICEROUTE_FLOW_LOG", value_parser = clap::builder::BoolishValueParser::new())]
+    flow_log: bool,
     /// How much an event requeues
     #[arg(long, env = "SERVICEROUTE_REQUEUE", default_value = "exact", value_name = "MODE")]
     requeue: Mode,
@@ -110,6 +113,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
         tunnel_port: args.tunnel_port,
         encryption: args.tunnel_encryption,
         checks_sources: args.check_sources,
+        has_flow_log: args.flow_log,
         max_flows: args.max_flows,
         max_consumer_flows: args.max_flows_per_consumer,
         mode: args.requeue,

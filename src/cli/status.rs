@@ -17,6 +17,7 @@ use crate::k8s::lease::{self, Lease, Report, Tunnel};
 use crate::k8s::watch::{Collection, Failure};
 use crate::model::clock::Shift;
 use crate::offline::Plan;
+use crate::sources::pods::store::Pod;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +34,8 @@ pub struct Args {
 struct Status {
     healthy: bool,
     nodes: Vec<Node>,
+    #[serde(rename = "confinedPods")]
+    confined_pods: usize,
     problems: Vec<String>,
     /// They leave the cluster healthy.
     warnings: Vec<String>,
@@ -71,10 +74,12 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let mut snapshot = args.fabric.snapshot();
     snapshot.add_cluster(&client, &[]).await?;
 
-    let now = Timestamp::now();
+    let (now, stores) = (Timestamp::now(), snapshot.stores());
+    for pod in stores.pods.pods_to_confine().filter(|pod| !pod.node.is_empty()) {
+        status.add_confined(pod, nodes.get(&*pod.node).and_then(Option::as_ref));
+    }
     nodes.into_iter().for_each(|(node, lease)| status.add_node(node, lease, now));
     status.check_encryption();
-    let stores = snapshot.stores();
     status.add_plan(&Plan::of(&stores, now));
     status
         .warnings
@@ -116,6 +121,17 @@ impl Status {
             nri,
             tunnel,
         });
+    }
+
+    fn add_confined(&mut self, pod: &Pod, lease: Option<&Lease>) {
+        let why_not = match pod.exempt {
+            Some(exempt) => exempt.to_string(),
+            None if lease.is_some_and(|lease| lease.report.unconfined.is_some()) => {
+                return self.confined_pods += 1;
+            }
+            None => format!("node {} has no agent that confines pods", pod.node),
+        };
+        self.problems.push(format!("pod {} is not confined: {why_not}", pod.key));
     }
 
     fn check_encryption(&mut self) {
@@ -178,6 +194,9 @@ impl Status {
             .for_each(|problem| lines.row(BAD, [&format!("problem: {problem}")]));
         cut_short(self.warnings.clone())
             .for_each(|warning| lines.row(DOUBTFUL, [&format!("warning: {warning}")]));
+        if self.healthy && self.confined_pods > 0 {
+            lines.row(PLAIN, [&format!("Pods confined: {}", self.confined_pods)]);
+        }
         if self.healthy {
             lines.row(GOOD, [&"Nothing is wrong."]);
         }
@@ -211,7 +230,14 @@ fn faults(report: &Report) -> Vec<String> {
         .watch_failure
         .as_ref()
         .map(|failure| format!("its routes may be out of date, since it cannot follow {failure}"));
-    watch.into_iter().chain(tunnel).chain(unpublished).chain(fence).chain(troubles).collect()
+    watch
+        .into_iter()
+        .chain(tunnel)
+        .chain(unpublished)
+        .chain(fence)
+        .chain(report.unconfined.iter().flatten().cloned())
+        .chain(troubles)
+        .collect()
 }
 
 fn doubts(report: &Report) -> impl Iterator<Item = String> {

@@ -8,6 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 
 pub use dry_run::DryRun;
 
+use crate::model::event::Totals;
 use crate::model::{
     Binding, Grant, Member, Name, NodeId, NodeKey, Protocol, Route, RouteId, SetId, TunnelEnd,
     WorkloadId,
@@ -31,6 +32,10 @@ pub enum NotInstalled {
     SeveralVeths,
     #[error("waiting for the pod's status to give the addresses of a sandbox that exists")]
     StaleStatus,
+    #[error(
+        "the pod cannot be confined, since its interface {0:?} leads elsewhere than to a veth of this node"
+    )]
+    Unconfinable(Name),
     #[error("waiting for the pod's sandbox")]
     NoSandbox,
     #[error("another workload on the same interface has a route for this address and port")]
@@ -117,6 +122,8 @@ pub struct Counts {
     pub replies: u64,
     pub drops: u64,
     pub flows: u64,
+    /// Of payload, in requests and in replies.
+    pub bytes: [u64; 2],
 }
 
 impl Counts {
@@ -126,10 +133,13 @@ impl Counts {
         self.replies += after.replies.saturating_sub(before.replies);
         self.drops += after.drops.saturating_sub(before.drops);
         self.flows += after.flows.saturating_sub(before.flows);
+        for (direction, bytes) in self.bytes.iter_mut().enumerate() {
+            *bytes += after.bytes[direction].saturating_sub(before.bytes[direction]);
+        }
     }
 }
 
-/// A flow that opened or a packet that was dropped, as its consumer sees it.
+/// A flow that opened or closed, or a packet that was dropped, as its consumer sees it.
 pub struct PacketEvent {
     pub time: jiff::Timestamp,
     pub dropped_as: Option<&'static str>,
@@ -138,6 +148,9 @@ pub struct PacketEvent {
     pub protocol: Option<Protocol>,
     pub source: SocketAddr,
     pub destination: SocketAddr,
+    pub port_seen: Option<u16>,
+    /// Of one that closed.
+    pub totals: Option<Totals>,
 }
 
 #[derive(Default)]

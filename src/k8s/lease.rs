@@ -55,6 +55,8 @@ pub struct Report {
     pub unheld: Vec<String>,
     /// Why such pods' packets are not stopped, if they are not.
     pub fence_failure: Option<String>,
+    /// The pods that should be confined and are not, and why. Absent if it confines none at all.
+    pub unconfined: Option<Vec<String>>,
     /// The namespaces that are over their allowance, and what is left out of each.
     pub left_out: Vec<String>,
 }

@@ -18,7 +18,7 @@ pub enum Line {
     },
 }
 
-/// A flow that opened or a packet that was dropped, with the addresses that its sender used.
+/// A flow that opened or closed, or a packet that was dropped, with the addresses that its sender used.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Event {
     pub time: Timestamp,
@@ -35,6 +35,20 @@ pub struct Event {
     pub protocol: Option<Protocol>,
     pub source: SocketAddr,
     pub destination: SocketAddr,
+    /// The source port as the producer sees it.
+    #[serde(rename = "portSeen", skip_serializing_if = "Option::is_none")]
+    pub port_seen: Option<u16>,
+    #[serde(flatten)]
+    pub totals: Option<Totals>,
+}
+
+/// What a flow carried, as payload.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Totals {
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
@@ -42,6 +56,7 @@ pub struct Event {
 #[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Opened,
+    Closed,
     Dropped,
 }
 

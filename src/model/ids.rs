@@ -97,7 +97,7 @@ fn first_word(hasher: Sha256) -> u64 {
 #[test]
 fn what_nodes_of_different_releases_exchange_never_changes() {
     let address = "fd53::53".parse().unwrap();
-    let target = Target { address, protocol: crate::model::Protocol::Udp, port: 53 };
+    let target = Target::new(address, crate::model::Protocol::Udp, 53);
     let grant = Grant::of("consumer", "producer", target, "fd70::1".parse().unwrap());
     assert_eq!(grant, Grant(0x1c4d_308b_484b));
     assert_eq!(WorkloadId::of("dns", "producer"), WorkloadId(0x1991_705a_e3ef_0cdb));

@@ -3,6 +3,7 @@
 
 pub mod clock;
 pub mod event;
+pub mod gate;
 mod ids;
 pub mod index;
 pub mod key;
@@ -10,15 +11,17 @@ mod node;
 mod report;
 mod route;
 pub mod step;
+mod target;
 
 pub use ids::{Grant, NodeId, SetId, TenantId, WorkloadId, hash};
 pub use key::Key;
 pub use node::{Encryption, Node, NodeKey, TunnelEnd};
 pub use report::{Installation, Judgement, Miss, Packets, Trouble};
 pub use route::{
-    Access, Binding, Host, Member, Pick, Place, Protocol, RANKS, RateLimit, Route, RouteId,
-    Service, Target, Transport,
+    Access, Binding, Caller, Enclosure, Host, Member, Pick, Place, Protocol, RANKS, RateLimit,
+    Route, RouteId, Service, Transport,
 };
+pub use target::Target;
 
 /// A short string that is cheap to clone: names, UIDs, label keys and values.
 pub type Name = smol_str::SmolStr;

@@ -1,6 +1,5 @@
 //! Routes, the sets of producers that they lead to, and how workloads are reached.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -9,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Name, NodeId, SetId, TenantId, WorkloadId};
+use super::{Grant, Key, Name, NodeId, SetId, Target, TenantId, WorkloadId};
 
 /// New flows go to the members of the lowest rank that has one in reach.
 pub const RANKS: usize = 4;
@@ -37,30 +36,6 @@ pub enum Transport {
     Vxlan,
 }
 
-/// What a consumer dials.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Target {
-    pub address: IpAddr,
-    pub protocol: Protocol,
-    pub port: u16,
-}
-
-impl Target {
-    /// Stands for an address as a whole.
-    pub fn any_port(address: IpAddr) -> Self {
-        Self { address, protocol: Protocol::Tcp, port: 0 }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.port {
-            0 => self.address.fmt(f),
-            port => write!(f, "{}/{}", SocketAddr::new(self.address, port), self.protocol),
-        }
-    }
-}
-
 /// One route on this node, however many objects grant it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RouteId {
@@ -81,12 +56,21 @@ pub struct Route {
     pub hosts: Vec<Host>,
     /// A producer on this node to which other nodes may open flows at the target, through the tunnel.
     pub entrance: Option<WorkloadId>,
+    /// The target's port of the consumer itself takes only connections that name their caller.
+    pub is_reservation: bool,
 }
 
 impl Route {
     /// It guards its address, and leads nowhere.
     pub fn refusal(tenant: TenantId) -> Self {
-        Self { tenant, is_guarded: true, access: None, hosts: Vec::new(), entrance: None }
+        Self {
+            tenant,
+            is_guarded: true,
+            access: None,
+            hosts: Vec::new(),
+            entrance: None,
+            is_reservation: false,
+        }
     }
 }
 
@@ -103,6 +87,18 @@ pub struct Access {
     pub rate_limit: Option<RateLimit>,
     /// New flows go to the producer of the last, unless that began longer ago than this.
     pub affinity: Option<Duration>,
+    /// The range that the target was cut from. Open flows go on however it is cut.
+    pub rule: Option<Target>,
+    /// Each TCP connection begins with a PROXY protocol header that says this.
+    pub caller: Option<Box<Caller>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Caller {
+    pub pod: Key,
+    pub uid: Name,
+    pub route: Key,
+    pub service_account: Option<Name>,
 }
 
 /// What a producer sees as the destination.
@@ -166,6 +162,17 @@ pub struct Binding {
     pub checks_source: bool,
     /// Another ID that it produces under: a static pod's mirror has a UID of its own.
     pub alias: Option<WorkloadId>,
+    /// Only a pod has one.
+    pub enclosure: Option<Enclosure>,
+}
+
+/// What a pod may send and take by other ways than routes.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub struct Enclosure {
+    pub tenant: TenantId,
+    /// While that is not known, it stays as it is.
+    pub is_confined: Option<bool>,
+    pub has_reservations: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sources::Stores;
 use crate::sources::attachments::plan::{Planner, PolicyPlan};
-use crate::sources::pods::plan::ServiceRoutePlan;
+use crate::sources::pods::plan::{ConfinedPod, ServiceRoutePlan};
 
 /// Every policy's and every ClusterServiceRoute's verdict and routes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,9 @@ pub struct Plan {
     /// Sorted by name. The key is left out where there are none.
     #[serde(rename = "clusterServiceRoutes", default, skip_serializing_if = "Vec::is_empty")]
     pub cluster_service_routes: Vec<ServiceRoutePlan>,
+    /// The pods that are confined, in order.
+    #[serde(rename = "confinedPods", default, skip_serializing_if = "Vec::is_empty")]
+    pub confined_pods: Vec<ConfinedPod>,
 }
 
 impl Plan {
@@ -23,6 +26,7 @@ impl Plan {
         Self {
             policies: Planner::new(&stores.attachments, now).document(),
             cluster_service_routes: stores.pods.document(now),
+            confined_pods: stores.pods.confined_pods(),
         }
     }
 }

@@ -47,6 +47,7 @@ daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir . --advert
     --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16,fd96::/112 \
     --service-account-issuer https://lab.invalid --service-account-key-file apiserver.key \
     --service-account-signing-key-file apiserver.key --kubelet-preferred-address-types InternalIP \
+    --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true \
     --admission-control-config-file /repository/tests/cluster/admission.yaml
 eventually kubectl get --raw /readyz
 # A busy machine must not look like a dead node.

@@ -7,7 +7,7 @@ set -euo pipefail
 name=$1 folder=$2 binary=$3
 repository=$(realpath "$(dirname "$0")/../..")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/serviceroute-lab
-PATH=$PATH:/usr/sbin:/sbin:/usr/lib/cni:/opt/cni/bin:/usr/libexec/cni
+PATH=$PATH:/usr/sbin:/sbin:/usr/lib/cni:/opt/cni/bin:/usr/libexec/cni:$(git --exec-path)
 work=$folder/contexts
 mkdir -p "$work" "$folder/bin"
 trap 'rm -rf "$work"' EXIT
@@ -42,7 +42,12 @@ build() {
     docker build --quiet --tag "$name:$1" "$work/$1"
 }
 
-add_programs tools bash dig redis-cli redis-server unbound
+add_programs tools bash curl dig git git-remote-http redis-cli redis-server unbound
+mkdir "$work/tools/root/usr/nginx"
+cp "$cache/tools/bin/nginx" "$work/tools/root/usr/bin"
+(cd "$cache/tools/nginx" && cp --dereference --parents --target-directory "$work/tools/root/usr/nginx" \
+    sbin/nginx lib/nginx/modules/ngx_stream_module.so lib/lib{crypto.so.3,pcre2-8.so.0,ssl.so.3,z.so.1})
+add_libraries tools "$cache/tools/nginx/lib/libcrypto.so.3"
 build tools scratch 'CMD ["sleep", "infinity"]'
 
 add_programs node bash ip mount nft nsenter runc umount unshare bridge host-local loopback ptp
@@ -73,4 +78,5 @@ version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$repository/Cargo.toml" | sed -n 
 printf 'docker.io/library/%s docker.io/library/%s\n' >"$folder/tags" \
     "$name:agent" "serviceroute:$version" \
     "$name:tools" pause:lab "$name:tools" tools:lab \
-    "$name:tools" alpine:3.20 "$name:tools" busybox:1.37 "$name:tools" redis:7
+    "$name:tools" alpine:3.20 "$name:tools" busybox:1.37 "$name:tools" redis:7 \
+    "$name:tools" buildpack-deps:bookworm-scm "$name:tools" nginx:1.28

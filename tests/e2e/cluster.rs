@@ -15,7 +15,7 @@ use crate::harness::{BINARY, scenarios};
 // The runtime drops a plugin that is silent for 2 s, and the kubelet's probes allow 1 s. Other
 // scenarios can take the cores, or the kernel's one lock for network devices, for longer than that.
 scenarios! {
-    [Root, WholeMachine, Docker, Kubernetes("kubelet"), Tool("containerd"), Tool("helm")] =>
+    [Root, WholeMachine, Docker, Kubernetes("kubelet"), Tool("containerd"), Tool("helm"), Tool("nginx")] =>
         the_proofs_hold_on_two_real_nodes;
 }
 

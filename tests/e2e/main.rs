@@ -25,6 +25,7 @@ mod reports;
 mod resources;
 mod restart;
 mod restores;
+mod sandboxes;
 mod services;
 mod spread;
 mod status;
@@ -37,6 +38,7 @@ fn main() -> std::process::ExitCode {
         faults::scenarios(),
         traffic::scenarios(),
         boundary::scenarios(),
+        sandboxes::scenarios(),
         services::scenarios(),
         spread::scenarios(),
         isolation::scenarios(),

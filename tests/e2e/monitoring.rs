@@ -77,7 +77,8 @@ fn prometheus_finds_every_metric_that_is_queried(lab: &Lab) {
     let pods = [lab.pod(&node, "shop/resolver"), lab.pod(&node, "unserved/web")];
     lab.serve("shop/resolver", &[(&pods[0], "ready")]);
     lab.api.apply(&lab::pods::route("dns", "*/resolver"));
-    let agent = lab.agent(&node).flag("--workloads=attachments,pods").start();
+    let agent = lab.agent(&node).flag("--workloads=attachments,pods").flag("--flow-log").start();
+    pods[0].udp(0, V6.frontend()).send(b"").unwrap();
     let lookups = ["--source=watch", "--source=on-demand"]
         .map(|source| lab.lookup_server(lab.control_plane.kubeconfig("lookup"), &[source]));
 
@@ -88,10 +89,9 @@ fn prometheus_finds_every_metric_that_is_queried(lab: &Lab) {
         let (scrape, file) = (server.metrics().0, lab.path("scrape"));
         fs::write(&file, &scrape).unwrap();
         run(Command::new("promtool").args(["check", "metrics"]).stdin(File::open(file).unwrap()));
-        assert!(
-            !scrape.contains("blue") && !scrape.contains("shop"),
-            "a tenant's name is in a label"
-        );
+        let names_a_tenant = |line: &&str| line.contains("blue") || line.contains("shop");
+        let mut named = scrape.lines().filter(names_a_tenant);
+        assert_eq!(named.find(|line| !line.starts_with("serviceroute_namespace_")), None);
         for name in
             scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
         {

@@ -99,6 +99,7 @@ which is left out as it is in the kustomize folders.
   (list "fabricInterfaces" "FABRIC_INTERFACE" (join "," $v.fabricInterfaces) "")
   (list "checkSources" "CHECK_SOURCES" $v.checkSources "false")
   (list "nriSocket" "NRI_SOCKET" $v.nriSocket "/var/run/nri/nri.sock")
+  (list "flowLog" "FLOW_LOG" ($v.flowLog | default false) "false")
   (list "maxRoutes" "MAX_ROUTES" (int $v.maxRoutes) "65536")
   (list "maxFlows" "MAX_FLOWS" (int $v.maxFlows) "262144")
   (list "maxFlowsPerConsumer" "MAX_FLOWS_PER_CONSUMER" (int $v.maxFlowsPerConsumer) "65536")

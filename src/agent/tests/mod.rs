@@ -130,7 +130,11 @@ impl Rig {
         let mut draft = sources.attachments.begin_document();
         while !sources.attachments.write_document(&mut draft, cx) {}
         let cluster_service_routes = sources.pods.write_document(cx).finish();
-        crate::offline::Plan { policies: draft.policies, cluster_service_routes }
+        crate::offline::Plan {
+            policies: draft.policies,
+            cluster_service_routes,
+            confined_pods: sources.pods.confined_pods(cx),
+        }
     }
 
     /// Clocks mostly run forward.

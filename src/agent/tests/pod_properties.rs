@@ -97,7 +97,7 @@ impl Rig {
         let entrance = |(namespace, entrance): (&str, String)| {
             let (uid, address, protocol, port): (String, _, _, _) =
                 serde_json::from_str(&entrance).unwrap();
-            (WorkloadId::of(namespace, &uid).0, Target { address, protocol, port })
+            (WorkloadId::of(namespace, &uid).0, Target::new(address, protocol, port))
         };
         assert_eq!(
             kernel

@@ -24,6 +24,7 @@ fn sandbox(id: &str, pod: &Object) -> Sandbox {
         uid: pod.uid().into(),
         labels: Some(Default::default()),
         is_static: false,
+        requires_agent: false,
         namespace_file: id.into(),
         addresses: ["10.9.0.2".parse().unwrap()].into(),
     }

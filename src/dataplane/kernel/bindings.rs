@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::guards::Guards;
 use super::interfaces::Interfaces;
 use super::layout::{GUARD_SOURCE, Guard, Workload};
-use super::maps::{Table, failure};
+use super::maps::Table;
 use super::veths::{Inside, Veths};
 use crate::dataplane::{Device, Link, LinkEvent, NotInstalled, Via};
 use crate::model::index::{Edit, Index};
@@ -43,7 +43,7 @@ struct Bound {
     entry: Result<Workload, NotInstalled>,
     /// The last try to find its device failed, and it keeps the one that it had.
     is_stale: bool,
-    /// The binding under which it last had a veth. Only a later status can lead to another.
+    /// The status under which it last had a veth. Only a later one can lead to another.
     spent: Option<u64>,
     sources: Vec<Guard>,
     /// What a sandbox had when it was first seen, if nobody has said what it was given.
@@ -51,6 +51,10 @@ struct Bound {
 }
 
 impl Bound {
+    fn status(&self) -> u64 {
+        fingerprint((&self.binding.place, &self.binding.addresses))
+    }
+
     fn ids(&self, own: WorkloadId) -> impl Iterator<Item = u64> + use<> {
         [own].into_iter().chain(self.binding.alias).map(|id| id.0)
     }
@@ -282,14 +286,15 @@ impl Bindings {
             return Err(NotInstalled::SharedInterface(name));
         }
         let (link, interface) = self.interfaces.serve(&name, id, bound.is_producer)?;
+        if let Some(enclosure) = binding.enclosure {
+            self.interfaces.enclose(&link, id, enclosure, &self.veths)?;
+        }
         // None of its replies may pass unseen, so this is the one case that waits.
         if bound.is_member {
             self.interfaces.finish_hooking(&link)?;
         }
         let inside = match link.peer.filter(|_| bound.is_producer) {
-            Some(peer) => {
-                self.veths.inside(peer).map_err(|error| failure("read a veth's peer", error))?
-            }
+            Some(peer) => self.veths.inside(peer)?,
             None => Inside::default(),
         };
         // A runtime that gives no addresses still speaks before the pod could change any.
@@ -373,7 +378,7 @@ impl Bindings {
                 return Err(NotInstalled::NoSandbox);
             }
             // Its address may have gone to another pod's sandbox.
-            (Ok(None), None) if has_lost_it && bound.spent == Some(fingerprint(&bound.binding)) => {
+            (Ok(None), None) if has_lost_it && bound.spent == Some(bound.status()) => {
                 return Err(NotInstalled::StaleStatus);
             }
             (Ok(None), None) => {
@@ -392,7 +397,7 @@ impl Bindings {
             }
         };
         bound.veth = link.index;
-        bound.spent = bound.binding.place.is_unreported().then(|| fingerprint(&bound.binding));
+        bound.spent = bound.binding.place.is_unreported().then(|| bound.status());
         let name = link.name.clone();
         // Its event may still be on the way.
         self.interfaces.apply(LinkEvent::Changed(link));

@@ -1,7 +1,8 @@
-//! The flows that open and the packets that drop, for as long as someone listens.
+//! The flows that open and close and the packets that drop, for as long as someone listens.
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::Duration;
 
 use aya::maps::{Array, DevMapHash, Map, MapData, RingBuf};
 use jiff::{SignedDuration, Timestamp};
@@ -13,6 +14,7 @@ use super::maps::{Loaded, Table};
 use super::settings::SettingsMap;
 use crate::dataplane::{NotInstalled, PacketEvent};
 use crate::model::clock::Shift;
+use crate::model::event::Totals;
 use crate::model::{Protocol, WorkloadId};
 
 pub struct Events {
@@ -28,20 +30,24 @@ pub struct Events {
 impl Events {
     pub(super) fn open(loaded: &mut Loaded, maps: &Path) -> anyhow::Result<Self> {
         let pinned = |name| MapData::from_pin(maps.join(name));
-        Ok(Self {
+        let mut events = Self {
             buffer: loaded.take("events")?,
             ring: Map::Array(pinned("ring")?).try_into()?,
             devices: Map::DevMapHash(pinned("devices")?).try_into()?,
             interfaces: Table::from_pin(maps, "interfaces")?,
             settings: SettingsMap::open(maps)?,
             lost: 0,
-        })
+        };
+        events.take_lost();
+        Ok(events)
     }
 
-    /// Forgets whatever came before.
+    /// What came before is forgotten, unless it came while the last agent's flow log had nobody to write it.
     pub fn set_observed(&mut self, is_observed: bool) -> Result<(), NotInstalled> {
-        while self.buffer.next().is_some() {}
-        self.take_lost();
+        if self.settings.get().is_observed == 0 {
+            while self.buffer.next().is_some() {}
+            self.take_lost();
+        }
         self.settings.change(|settings| settings.is_observed = is_observed.into())
     }
 
@@ -70,7 +76,14 @@ impl Events {
         };
         Some(PacketEvent {
             time: Timestamp::now().minus(age),
-            dropped_as: (outcome != Outcome::Request).then(|| outcome.into()),
+            dropped_as: (!matches!(outcome, Outcome::Request | Outcome::Reply))
+                .then(|| outcome.into()),
+            port_seen: Some(u16::from_be(event.seen_port)).filter(|&port| port != 0),
+            totals: (outcome == Outcome::Reply).then(|| Totals {
+                bytes_sent: event.bytes[0],
+                bytes_received: event.bytes[1],
+                seconds: Duration::from_nanos(event.duration).as_secs_f64(),
+            }),
             consumer,
             producer,
             protocol,

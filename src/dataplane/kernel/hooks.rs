@@ -9,7 +9,9 @@ use tokio::sync::Notify;
 use tracing::warn;
 
 use super::attacher::{Attached, Attacher, is_gone};
-use super::layout::{FIRST_WIREGUARD_ID, Interface, WIREGUARD_DEVICES};
+use super::layout::{
+    Enclosure, FIRST_WIREGUARD_ID, INTERFACE_VOUCHED, Interface, WIREGUARD_DEVICES,
+};
 use super::maps::{Loaded, Program, Table, failure};
 use super::pins::Links;
 use super::tunnel::wireguard_id;
@@ -19,13 +21,21 @@ pub struct Hooks {
     pub attacher: Attacher,
     interfaces: Table<u32, Interface>,
     devices: DevMapHash<MapData>,
+    pub enclosures: Table<u32, Enclosure>,
     links: Links,
 }
 
 impl Hooks {
     pub fn new(mut programs: Loaded, links: Links, done: Arc<Notify>) -> anyhow::Result<Self> {
         let (interfaces, devices) = (programs.table("interfaces")?, programs.take("devices")?);
-        Ok(Self { attacher: Attacher::start(programs, done)?, interfaces, devices, links })
+        let enclosures = programs.table("enclosures")?;
+        Ok(Self {
+            attacher: Attacher::start(programs, done)?,
+            interfaces,
+            devices,
+            enclosures,
+            links,
+        })
     }
 
     /// The ID under which this very device is in the maps, whichever agent put it there.
@@ -66,7 +76,10 @@ impl Hooks {
     pub fn set_workload(&mut self, index: u32, workload: u64) -> Result<(), NotInstalled> {
         let old = self.interfaces.get(&index).filter(|old| old.workload != workload);
         old.map_or(Ok(()), |old| {
-            self.interfaces.set(&index, &Interface { workload, is_vouched: 0, ..old })
+            self.interfaces.set(
+                &index,
+                &Interface { workload, standing: old.standing & !INTERFACE_VOUCHED, ..old },
+            )
         })
     }
 
@@ -77,9 +90,19 @@ impl Hooks {
         workload: u64,
         is_vouched: bool,
     ) -> Result<(), NotInstalled> {
-        let (old, is_vouched) = (self.interfaces.get(&index), is_vouched.into());
-        let old = old.filter(|old| old.workload == workload && old.is_vouched != is_vouched);
-        old.map_or(Ok(()), |old| self.interfaces.set(&index, &Interface { is_vouched, ..old }))
+        let is_its = self.interfaces.get(&index).is_some_and(|old| old.workload == workload);
+        if is_its { self.set_standing(index, INTERFACE_VOUCHED, is_vouched) } else { Ok(()) }
+    }
+
+    pub fn has_standing(&self, index: u32, flag: u8) -> bool {
+        self.interfaces.get(&index).is_some_and(|interface| interface.standing & flag != 0)
+    }
+
+    pub fn set_standing(&mut self, index: u32, flag: u8, is_set: bool) -> Result<(), NotInstalled> {
+        let old = self.interfaces.get(&index).filter(|old| (old.standing & flag != 0) != is_set);
+        old.map_or(Ok(()), |old| {
+            self.interfaces.set(&index, &Interface { standing: old.standing ^ flag, ..old })
+        })
     }
 
     /// Gives a device a new ID, unless its name has one.
@@ -133,6 +156,7 @@ impl Hooks {
     pub fn remove(&mut self, index: u32) {
         let _ = self.links.all().map(|folder| fs::remove_file(folder.join(index.to_string())));
         let Interface { id, bridge, .. } = self.interfaces.get(&index).unwrap_or_default();
+        let _ = self.enclosures.delete(&id);
         // A WireGuard device's successor may have its ID already.
         let id = if self.index_of(id) == Some(index) { id } else { 0 };
         let _ = [id, bridge].map(|id| self.devices.remove(id));

@@ -27,9 +27,15 @@ macro_rules! layout {
 
         $(
             $(#[doc = $doc])*
-            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
             #[repr(C)]
             pub struct $name { $($(#[doc = $field_doc])* pub $field: $type,)* }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    Self::zeroed()
+                }
+            }
 
             // SAFETY: `bytemuck::Pod` has checked that any bytes are a valid value.
             unsafe impl aya::Pod for $name {}
@@ -54,6 +60,7 @@ const MAX_SETS: u32 = 65_536;
 /// In all sets together.
 const MAX_MEMBERS: u32 = 131_072;
 const MAX_NODES: u32 = 16_384;
+const MAX_ENCLOSURES: u32 = 8_192;
 /// With flows on one node. Those of any more are weighed by their consumers alone.
 const MAX_TENANTS: u32 = 16_384;
 const MAX_FRAGMENTS: u32 = 8_192;
@@ -79,6 +86,8 @@ const GUARD_SOURCE: u64 = 2;
 /// Nor is this: where another node may open flows to the producer whose ID is the hop. The protocol
 /// and the port, in network order, take the next 8 and 16 bits.
 const GUARD_ENTRANCE: u64 = 3;
+/// Nor this: a TCP port of the hop, placed likewise, that takes only connections that name their caller.
+const GUARD_RESERVED: u64 = 4;
 /// A guard's value.
 const GUARD_ARMED: u8 = 1;
 /// The routes at its address are still going in, so it drops without telling the consumer.
@@ -90,12 +99,31 @@ const ROUTE_PICKS_EACH_DATAGRAM: u32 = 2;
 const ROUTE_CHECKS_SOURCE: u32 = 4;
 /// Without a producer the packet is passed on, since the address is not ours alone.
 const ROUTE_FALLS_THROUGH: u32 = 8;
+/// It is one piece of a rule for a prefix or a range, and its `service` starts with that rule's ID.
+const ROUTE_IS_PIECE: u32 = 16;
+/// Its TCP connections begin with a PROXY protocol header.
+const ROUTE_NAMES_CALLER: u32 = 32;
 /// The bits from this one up are the seconds for which a consumer keeps its producer.
 const ROUTE_AFFINITY_SHIFT: u32 = 8;
 /// The low bits of an account tell a tenant's consumers apart. The rest stand for the tenant.
 const ACCOUNT_CONSUMER_BITS: u32 = 12;
 /// The bit of a packet's mark that lets it through the fence. Neither kube-proxy nor the common CNIs test it.
 const VOUCHED_MARK: u32 = 0x1000;
+
+/// All of the workload's guards are in, so whatever they let pass may cross the fence.
+const INTERFACE_VOUCHED: u8 = 1;
+const INTERFACE_CONFINED: u8 = 2;
+/// Its workload has a reserved port.
+const INTERFACE_RESERVES: u8 = 4;
+/// A span's kind, if it is a prefix and has no ports. The others have their route's `bits`.
+const SPAN_IPV4_PREFIX: u8 = 254;
+const SPAN_IPV6_PREFIX: u8 = 255;
+/// The bits of a span ahead of its address.
+const SPAN_HEAD_BITS: u32 = 40;
+/// Five TLVs of the longest names that Kubernetes allows.
+const MAX_CALLER: usize = 896;
+const GATE_PORT: u16 = crate::model::gate::PORT;
+const GATE_IPV4: u32 = crate::model::gate::IPV4.to_bits();
 
 /// The low bits of a VXLAN network identifier. The rest are a key's tag.
 const TUNNEL_KIND_BITS: u32 = 2;
@@ -146,6 +174,10 @@ enum Outcome {
     BadSender,
     /// Another node could not deliver it, so it is offered to the other producers.
     Returned,
+    /// From a confined pod, and neither on a route nor an answer.
+    Confined,
+    /// A confined pod's gate asking whether it is, and being told so.
+    Gate,
 }
 
 /// In network order. IPv4 addresses are held IPv4-mapped.
@@ -187,12 +219,20 @@ struct Interface {
     bridge: u32,
     /// A workload's, as opposed to the fabric's or the tunnel.
     is_workloads: u8,
-    /// All of its workload's guards are in, so whatever they let pass may cross the fence.
-    is_vouched: u8,
+    standing: u8,
     /// A veth into another namespace, which takes packets directly and of any size.
     has_peer: u16,
     /// The workload that was last bound to it.
     workload: u64,
+}
+
+/// What the programs know of an interface that is confined or has a reserved port.
+struct Enclosure {
+    /// Until then, a datagram that comes in may answer one that the pod sent before it was confined.
+    wary_until: u64,
+    account: u32,
+    mac: [u8; 6],
+    padding: [u8; 6],
 }
 
 /// One of this node's workloads.
@@ -254,7 +294,29 @@ struct RouteKey {
     address: Address,
     port: u16,
     protocol: u8,
-    padding: [u8; 5],
+    /// 0 for one address and one port. Otherwise one more than the length of the address's prefix.
+    bits: u8,
+    last_port: u16,
+    padding: u16,
+}
+
+/// A prefix, or an aligned block of ports under one. It leads to the key of a route.
+struct Span {
+    /// How many bits of the rest count.
+    length: u32,
+    origin: u32,
+    kind: u8,
+    address: [u8; 16],
+    protocol: u8,
+    port: u16,
+}
+
+/// The TLVs of a route's PROXY protocol header.
+struct Caller {
+    /// Stays the same while TLVs are only added.
+    stamp: u32,
+    length: u32,
+    bytes: [u8; MAX_CALLER],
 }
 
 struct Route {
@@ -334,6 +396,8 @@ struct Counters {
     replies: u64,
     drops: u64,
     flows: u64,
+    /// Of payload, by direction.
+    bytes: [u64; 2],
 }
 
 /// A flow as one of its two ends sees it.
@@ -352,7 +416,9 @@ struct Tuple {
 struct Flow {
     dialled: Tuple,
     served: Tuple,
+    /// 0 for a consumer behind the tunnel, and for an inbound flow. See `inbound.h`.
     route: u64,
+    /// For an inbound flow, until when the pod may answer.
     producer: u64,
     /// 0 once it is being deleted.
     last_seen: u64,
@@ -367,6 +433,20 @@ struct Flow {
     packets: [u8; 2],
     /// The TCP flags FIN and RST.
     ended: [u8; 2],
+}
+
+/// More of a local consumer's flow, kept only if it names its caller or someone observes.
+struct Details {
+    opened: u64,
+    consumer: u64,
+    /// Of payload since it was last reported, by direction.
+    bytes: [u64; 2],
+    /// One word, so that it changes as a whole. See `handshake.h`.
+    handshake: u64,
+    /// Of the `Caller` when the handshake began.
+    stamp: u32,
+    caller_length: u16,
+    is_reported: u16,
 }
 
 /// A place on the ring that room for new flows is found on.
@@ -406,7 +486,7 @@ struct Fragment {
     direction: u32,
 }
 
-/// A flow that opened, with the outcome `Request`, or a packet that was dropped.
+/// A flow that opened, with the outcome `Request`, or that closed, with `Reply`, or a packet that was dropped.
 struct Event {
     time: u64,
     /// Its hop is where the consumer is, or else where the packet came from.
@@ -414,7 +494,12 @@ struct Event {
     /// Each of these is 0 where it is not known.
     consumer: u64,
     producer: u64,
-    outcome: u64,
+    bytes: [u64; 2],
+    duration: u64,
+    outcome: u32,
+    /// The client's port as the producer sees it.
+    seen_port: u16,
+    padding: u16,
 }
 
 }

@@ -69,6 +69,14 @@ impl Loaded {
         Ok(self.0.take_map(name).with_context(|| format!("no map {name}"))?.try_into()?)
     }
 
+    /// The kernel reads and writes a trie's entries as it does a hash map's.
+    pub fn trie<K: Pod, V: Pod>(&mut self, name: &'static str) -> anyhow::Result<Table<K, V>> {
+        let Some(Map::LpmTrie(data)) = self.0.take_map(name) else {
+            anyhow::bail!("no trie {name}")
+        };
+        Ok(Table { name, map: Map::HashMap(data).try_into()? })
+    }
+
     pub fn table<K: Pod, V: Pod>(&mut self, name: &'static str) -> anyhow::Result<Table<K, V>> {
         Ok(Table { name, map: self.take(name)? })
     }

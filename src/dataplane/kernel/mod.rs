@@ -18,6 +18,7 @@ mod pins;
 mod routes;
 mod sets;
 mod settings;
+mod spans;
 mod support;
 pub mod tunnel;
 mod upgrade;
@@ -74,6 +75,7 @@ pub struct Options {
     pub fabric: Vec<Name>,
     pub tunnel_port: Option<u16>,
     pub encryption: Encryption,
+    pub has_flow_log: bool,
     /// Rings when `take_hooked` has something to give.
     pub hooked: Arc<Notify>,
 }

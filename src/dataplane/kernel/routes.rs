@@ -1,4 +1,4 @@
-//! The routes map, with each route's guards and counters.
+//! The routes map, with each route's guards, spans, header and counters.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,8 +9,9 @@ use tracing::warn;
 use super::bindings::Bindings;
 use super::encode::encode;
 use super::guards::Guards;
-use super::layout::{self, Affinity, Counters, FABRIC_HOP, Guard, RouteKey};
+use super::layout::{self, Affinity, Caller, Counters, FABRIC_HOP, Guard, RouteKey};
 use super::maps::{Loaded, Table};
+use super::spans::Spans;
 use crate::dataplane::{Counts, NotInstalled};
 use crate::model::key::fingerprint;
 use crate::model::{Grant, Route, RouteId};
@@ -19,6 +20,8 @@ pub struct Routes {
     table: Table<RouteKey, layout::Route>,
     counters: Table<u64, Counters>,
     affinities: Table<u64, Affinity>,
+    callers: Table<u64, Caller>,
+    spans: Spans,
     /// Boxed, because a hash table doubles to grow and holds both copies meanwhile.
     written: HashMap<RouteId, Box<Written>>,
     keys: HashSet<RouteKey>,
@@ -32,6 +35,7 @@ pub struct Routes {
 struct Written {
     entry: Option<Entry>,
     guards: SmallVec<[Guard; 1]>,
+    span: Option<Box<RouteKey>>,
     /// `valid_until`, and what the kernel's clock made of it then.
     deadline: Option<Box<(Timestamp, u64)>>,
     /// The fingerprint of the `Entries`, unless the kernel holds something else.
@@ -60,6 +64,8 @@ impl Routes {
             table,
             counters: loaded.table("counters")?,
             affinities: loaded.table("affinities")?,
+            callers: loaded.table("callers")?,
+            spans: Spans::new(loaded.trie("spans")?),
             has_withdrawn: false,
             written: HashMap::new(),
             keys: HashSet::new(),
@@ -82,7 +88,8 @@ impl Routes {
         guards: &mut Guards,
     ) -> Result<(), NotInstalled> {
         let old = self.written.get(id);
-        let old_entry = old.and_then(|old| old.entry);
+        let (old_entry, old_span) =
+            (old.and_then(|old| old.entry), old.and_then(|old| old.span.as_deref().copied()));
         let deadline = route.access.as_ref().and_then(|access| access.valid_until).map(|time| {
             let same = old.and_then(|old| old.deadline.as_deref()).filter(|old| old.0 == time);
             same.copied().unwrap_or_else(|| (time, super::boot_time_of(time)))
@@ -102,14 +109,23 @@ impl Routes {
         guards.lift(&entries.unguarded);
 
         // The guards stay even if the route does not fit, so that its packets do not leak.
-        let mut result = entries.route.map_or(Ok(()), |entry| self.enter(&entry, old_entry));
+        let mut result = entries
+            .route
+            .map_or(Ok(()), |entry| self.enter(&entry, entries.caller.as_deref(), old_entry));
         let mut entry = entries.route.filter(|_| result.is_ok()).map(Entry::of);
+        result = result.and(entries.span.map_or(Ok(()), |span| self.spans.hold(&span)));
+        if let Some(old) = old_span.filter(|&old| Some(old) != entries.span) {
+            result = result.and(self.spans.release(&old));
+        }
         if let Err(error) = self.retire(old_entry, entry) {
             (entry, result) = (old_entry, Err(error));
         }
+        // A longer prefix takes flows from a shorter one.
+        self.has_withdrawn |= old_span != entries.span;
         let written = Written {
             entry,
             guards: entries.guards[..].into(),
+            span: entries.span.map(Box::new),
             deadline: deadline.map(Box::new),
             intact: print.filter(|_| result.is_ok()),
         };
@@ -119,10 +135,16 @@ impl Routes {
         result
     }
 
-    fn enter(&mut self, new: &layout::Route, old: Option<Entry>) -> Result<(), NotInstalled> {
+    fn enter(
+        &mut self,
+        new: &layout::Route,
+        caller: Option<&Caller>,
+        old: Option<Entry>,
+    ) -> Result<(), NotInstalled> {
         if old.is_none_or(|old| old.key != new.key) && self.keys.contains(&new.key) {
             return Err(NotInstalled::TargetTaken);
         }
+        caller.map_or(Ok(()), |caller| self.callers.set(&new.id, caller))?;
         self.table.set(&new.key, new)?;
         self.keys.insert(new.key);
         self.grants.extend(grant_of(&new.key));
@@ -145,13 +167,20 @@ impl Routes {
         }
         if new.is_none_or(|new| new.id != old.id) {
             self.has_withdrawn = true;
-            self.counters.delete(&old.id).and(self.affinities.delete(&old.id))?;
+            self.counters
+                .delete(&old.id)
+                .and(self.affinities.delete(&old.id))
+                .and(self.callers.delete(&old.id))?;
         }
         Ok(())
     }
 
     /// The route is forgotten only once it is gone, so that a retry still knows its key.
     pub fn remove(&mut self, id: &RouteId, guards: &mut Guards) -> Result<(), NotInstalled> {
+        if let Some(span) = self.written.get(id).and_then(|old| old.span.as_deref()) {
+            self.spans.release(span)?;
+            self.has_withdrawn = true;
+        }
         self.retire(self.written.get(id).and_then(|old| old.entry), None)?;
         if let Some(old) = self.written.remove(id) {
             guards.release(&old.guards);
@@ -175,13 +204,14 @@ impl Routes {
         self.counters.retain(|id| ids.contains(id));
         self.affinities.retain(|id| ids.contains(id));
         self.grants = self.keys.iter().filter_map(grant_of).collect();
-        self.table.retain(|key| self.keys.contains(key))
+        self.callers.retain(|id| ids.contains(id));
+        self.spans.repair() + self.table.retain(|key| self.keys.contains(key))
     }
 
     pub fn counts(&self, id: &RouteId) -> Option<Counts> {
         let entry = self.written.get(id)?.entry?;
-        let Counters { requests, replies, drops, flows } = self.counters.get(&entry.id)?;
-        Some(Counts { requests, replies, drops, flows })
+        let Counters { requests, replies, drops, flows, bytes } = self.counters.get(&entry.id)?;
+        Some(Counts { requests, replies, drops, flows, bytes })
     }
 }
 

@@ -9,7 +9,7 @@ use aya::maps::MapInfo;
 use tracing::{info, warn};
 
 use super::Options;
-use super::layout::{Affinity, Counters, Guard, Route, RouteKey, SLOTS_PER_BLOCK};
+use super::layout::{Affinity, Caller, Counters, Guard, Route, RouteKey, SLOTS_PER_BLOCK};
 use super::maps::{Loaded, Table};
 use super::pins::Pins;
 use super::settings::SettingsMap;
@@ -61,7 +61,9 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
         ("counters", routes * 2),
         ("guards", max_guards(routes)),
         ("affinities", routes),
+        ("callers", routes),
         ("flows", flows),
+        ("details", flows),
         ("choices", flows),
         ("blocks", flows.div_ceil(SLOTS_PER_BLOCK as u32)),
     ];
@@ -69,17 +71,19 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
     let small_counters = outgrown::<u64, Counters>(&maps, sizes[1])?;
     let small_guards = outgrown::<Guard, u8>(&maps, sizes[2])?;
     let small_affinities = outgrown::<u64, Affinity>(&maps, sizes[3])?;
+    let small_callers = outgrown::<u64, Caller>(&maps, sizes[4])?;
     let loaded = Loaded::open(&maps, &sizes, options.tunnel_port.unwrap_or(0))
         .context("cannot load the eBPF programs")?;
     small_routes.map(|old| copy(&old, &maps, "routes")).transpose()?;
     small_counters.map(|old| copy(&old, &maps, "counters")).transpose()?;
     small_affinities.map(|old| copy(&old, &maps, "affinities")).transpose()?;
+    small_callers.map(|old| copy(&old, &maps, "callers")).transpose()?;
     small_guards.map(|old| copy(&old, &maps, "guards")).transpose()?;
     SettingsMap::open(&maps)?.change(|settings| {
         settings.max_flows = flows;
         settings.max_consumer_flows = options.max_consumer_flows;
         settings.is_dormant = is_new.into();
-        settings.is_observed = 0;
+        settings.is_observed = options.has_flow_log.into();
     })?;
     Ok(loaded)
 }
@@ -87,13 +91,12 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
 /// The last release's entries mean the same as ours, so its programs and ours can share its maps while
 /// the links are switched, and no flow needs copying.
 fn adopt(previous: &Path, maps: &Path) -> std::io::Result<()> {
-    const UNCHANGED: [&str; 16] = [
+    const UNCHANGED: [&str; 15] = [
         "interfaces",
         "workloads",
         "nodes",
         "routes",
         "guards",
-        "counters",
         "sets",
         "picks",
         "members",

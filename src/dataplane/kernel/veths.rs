@@ -13,7 +13,7 @@ use nix::time::{ClockId, clock_gettime};
 use rtnetlink::packet_core::NLM_F_DUMP;
 use rtnetlink::packet_route::RouteNetlinkMessage as Message;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage, AddressScope};
-use rtnetlink::packet_route::link::LinkAttribute;
+use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
 use rtnetlink::packet_route::nsid::{NsidAttribute, NsidMessage};
 
 use super::maps::failure;
@@ -48,14 +48,56 @@ impl Veths {
         Netlink::open().map(Self)
     }
 
-    pub fn inside(&self, peer: Peer) -> io::Result<Inside> {
-        let attributes = self.0.link(peer.index, Some(peer.namespace))?.into_iter();
+    pub fn inside(&self, peer: Peer) -> Result<Inside, NotInstalled> {
+        Ok(Inside {
+            mac: self.mac_of(peer)?,
+            addresses: self.addresses_of(peer).map_err(unreadable)?,
+        })
+    }
+
+    pub fn mac_of(&self, peer: Peer) -> Result<[u8; 6], NotInstalled> {
+        let link = self.0.link(peer.index, Some(peer.namespace)).map_err(unreadable)?;
         let mac =
-            attributes.flat_map(|link| link.attributes).find_map(|attribute| match attribute {
-                LinkAttribute::Address(mac) => mac.try_into().ok(),
-                _ => None,
-            });
-        Ok(Inside { mac: mac.unwrap_or_default(), addresses: self.addresses_of(peer)? })
+            link.into_iter().flat_map(|link| link.attributes).find_map(
+                |attribute| match attribute {
+                    LinkAttribute::Address(mac) => mac.try_into().ok(),
+                    _ => None,
+                },
+            );
+        Ok(mac.unwrap_or_default())
+    }
+
+    /// This node's ends of all the links that lead out of a namespace. Any that has none is an error.
+    pub fn ways_out(&self, namespace: i32) -> Result<Vec<Link>, NotInstalled> {
+        let mut question = LinkMessage::default();
+        question.attributes.push(LinkAttribute::IfNetnsId(namespace));
+        let answers = self.0.ask(Message::GetLink(question), NLM_F_DUMP).map_err(unreadable)?;
+        let leads_out = |inner: &LinkMessage| {
+            let has = |test: fn(&LinkAttribute) -> bool| inner.attributes.iter().any(test);
+            let is_physical = !has(|fact| matches!(fact, LinkAttribute::LinkInfo(_)))
+                && !inner.header.flags.contains(LinkFlags::Loopback);
+            is_physical || has(|fact| matches!(fact, LinkAttribute::LinkNetNsId(_)))
+        };
+        let inner = answers.iter().filter_map(|answer| match answer {
+            Message::NewLink(inner) if leads_out(inner) => Some(link(inner)),
+            _ => None,
+        });
+        inner
+            .map(|inner| {
+                self.outer_end(namespace, &inner)
+                    .map_err(unreadable)?
+                    .ok_or(NotInstalled::Unconfinable(inner.name))
+            })
+            .collect()
+    }
+
+    fn outer_end(&self, namespace: i32, inner: &Link) -> io::Result<Option<Link>> {
+        let outer = inner.peer.map(|outer| self.0.link(outer.index, None)).transpose()?;
+        Ok(outer
+            .flatten()
+            .as_ref()
+            .map(link)
+            .filter(|outer| outer.peer == Some(Peer { namespace, index: inner.index })))
     }
 
     /// `None` if the namespace's file is not there to look at.
@@ -105,11 +147,8 @@ impl Veths {
             None => self.0.link_named(PRIMARY, Some(namespace))?,
         };
         let inner = inner.as_ref().map(link).unwrap_or_default();
-        let outer = inner.peer.map(|outer| self.0.link(outer.index, None)).transpose()?;
-        let outer = outer.flatten().as_ref().map(link);
-        let is_its = |outer: &Link| outer.peer == Some(Peer { namespace, index: inner.index });
         let why_not = if inner.is_netkit { NotInstalled::Netkit } else { NotInstalled::NoVeth };
-        Ok(outer.filter(is_its).ok_or(why_not))
+        Ok(self.outer_end(namespace, &inner)?.ok_or(why_not))
     }
 
     /// The candidate that leads to these addresses. A pod can take another's address or give up its
@@ -144,8 +183,7 @@ impl Veths {
     /// A pod can make its sandbox seem younger, but not older.
     pub fn check_older(&self, link: &Link, reported: Timestamp) -> Result<(), NotInstalled> {
         let Some(peer) = link.peer else { return Ok(()) };
-        let held =
-            self.addresses(peer.namespace).map_err(|error| failure("read a veth's peer", error))?;
+        let held = self.addresses(peer.namespace).map_err(unreadable)?;
         let uptime = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::MAX, Duration::from);
         let age = |held: &Held| {
             let hundredths = ((uptime.as_millis() / 10) as u32).wrapping_sub(held.added);
@@ -187,4 +225,8 @@ impl Veths {
         };
         Ok(answers.into_iter().filter_map(own).collect())
     }
+}
+
+fn unreadable(error: io::Error) -> NotInstalled {
+    failure("read a veth's peer", error)
 }

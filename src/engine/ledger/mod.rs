@@ -153,12 +153,17 @@ impl Ledger {
             why_not: None,
         };
         self.count_peers(Edit::Add, entry.peer.as_slice());
-        let needs_guard =
-            route.entrance.is_some() || route.is_guarded && !guarded.contains(&id.target.address);
+        let needs_guard = route.entrance.is_some()
+            || route.is_reservation
+            || route.is_guarded
+                && id.target.prefix.is_none()
+                && !guarded.contains(&id.target.address);
         let result = if needs_guard && !self.find_room(Table::Guards, &mut entry) {
             self.withhold(Table::Guards, &entry)
         } else {
-            guarded.extend(route.is_guarded.then_some(id.target.address));
+            guarded.extend(
+                (route.is_guarded && id.target.prefix.is_none()).then_some(id.target.address),
+            );
             match route.access.is_none() || self.find_room(Table::Routes, &mut entry) {
                 true => self.dataplane.install(id, route),
                 false => self.withhold(Table::Routes, &entry),

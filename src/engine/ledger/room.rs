@@ -61,8 +61,8 @@ impl Ledger {
         };
         let mut entries = self.routes.remove(&victim.consumer).unwrap_or_default();
         let shares_its_guard = |entry: &Entry| {
-            (entry.id.inbound, victim.inbound, entry.id.target.address)
-                == (None, None, victim.target.address)
+            (entry.id.inbound, victim.inbound, entry.id.target.addresses())
+                == (None, None, victim.target.addresses())
         };
         for entry in entries
             .iter_mut()

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::store::Effect;
+use super::store::{Effect, confines};
 use super::{HeldPod, PodSource, pod_subject, route_subject};
 use crate::dataplane::NotInstalled;
 use crate::engine::{Context, Lane, Scope};
@@ -83,7 +83,7 @@ impl PodSource {
             };
             let new = self.store.namespace(name);
             held.pod.key.namespace() == name
-                && (old.is_some() != new.is_some() || !routes(old).eq(routes(new)))
+                && (old.map(confines) != new.map(confines) || !routes(old).eq(routes(new)))
         };
         for (&pod, _) in self.held.iter().filter(|(_, held)| is_affected(held)) {
             requeue_pod(pod, Cause::Namespace, cx);

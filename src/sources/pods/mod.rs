@@ -13,6 +13,7 @@
 mod entrances;
 mod events;
 mod metrics;
+mod names;
 #[cfg(target_os = "linux")]
 pub mod nri;
 pub mod plan;
@@ -39,7 +40,8 @@ use crate::model::{
     Judgement, Key, Member, Name, NodeId, RouteId, SetId, Target, Trouble, WorkloadId, clock,
 };
 use events::Cause;
-use metrics::Metrics;
+use metrics::{Metrics, Totals};
+use names::Departed;
 use plan::{Backends, RouteReason, Verdict};
 use sandboxes::{LocalPod, Sandboxes};
 use store::{Store, Update};
@@ -61,8 +63,10 @@ pub struct PodSource {
     unreached: HashMap<Key, BTreeSet<WorkloadId>>,
     sets: HashMap<SetId, Backends>,
     sets_by_service: Index<Key, SetId>,
-    /// What each route has carried for all its pods, as far as that has been collected.
-    totals: HashMap<Key, Counts>,
+    totals: Totals,
+    departed: Departed,
+    /// By Service, its pods here with their ports that take only connections with a header.
+    reservations: HashMap<Key, BTreeSet<(WorkloadId, u16)>>,
     /// The Services that have entrances here, by their holders.
     entered: HashMap<WorkloadId, Key>,
     is_fence_stale: bool,
@@ -105,7 +109,8 @@ pub fn pod_subject(pod: WorkloadId) -> Subject {
 impl PodSource {
     pub fn new(node: &str, registry: &mut Registry) -> Self {
         let (store, sandboxes, judged, held, by_route, by_service) = Default::default();
-        let (unreached, sets, sets_by_service, totals, entered) = Default::default();
+        let (unreached, sets, sets_by_service, totals, entered, departed, reservations) =
+            Default::default();
         Self {
             node: node.into(),
             node_id: NodeId::of(node),
@@ -120,6 +125,8 @@ impl PodSource {
             sets_by_service,
             totals,
             entered,
+            departed,
+            reservations,
             is_fence_stale: true,
             metrics: Metrics::new(registry),
         }
@@ -158,6 +165,7 @@ impl Source for PodSource {
     fn start(&mut self, cx: &mut Context) {
         cx.declare_causes(Cause::iter());
         self.index_pods();
+        self.reserve_ports();
         self.settle(cx);
     }
 
@@ -171,8 +179,8 @@ impl Source for PodSource {
 
     fn settle(&mut self, cx: &mut Context) {
         if std::mem::take(&mut self.is_fence_stale) {
-            let addresses = self.store.routes().flat_map(|route| &route.addresses);
-            cx.ledger.dataplane.set_fence(addresses.copied().sorted().dedup().collect());
+            let addresses = self.store.routes().flat_map(|route| route.single_addresses());
+            cx.ledger.dataplane.set_fence(addresses.sorted().dedup().collect());
         }
     }
 
@@ -263,7 +271,7 @@ impl Source for PodSource {
     }
 
     fn workload_name(&self, id: WorkloadId) -> Option<&Key> {
-        self.held.get(&id).map(|held| &held.pod.key)
+        self.recent_pod(id).map(|held| &held.pod.key)
     }
 
     fn attribute(
@@ -273,11 +281,7 @@ impl Source for PodSource {
         producer: Option<WorkloadId>,
         now: Timestamp,
     ) -> Option<(Key, Option<Key>)> {
-        let claims = self.store.claims(&self.held.get(&consumer)?.pod.as_consumer(), now);
-        let on_address = claims.iter().filter(|claim| claim.target.address == target.address);
-        let claim = on_address.min_by_key(|claim| claim.target != target)?;
-        let producer = producer.and_then(|id| self.store.producer_name(&claim.service, id));
-        Some((claim.route.key.clone(), producer))
+        self.name_route(consumer, target, producer, now)
     }
 
     fn refresh_metrics(&mut self, cx: &Context) {

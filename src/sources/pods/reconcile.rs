@@ -1,6 +1,7 @@
 //! Brings one pod's routes, or one route's pods, in line with the plan.
 
 use std::collections::BTreeSet;
+use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -14,8 +15,8 @@ use crate::engine::{Context, Item, Scope, Wanted};
 use crate::model::index::Edit;
 use crate::model::key::fingerprint;
 use crate::model::{
-    Access, Key, Pick, RateLimit, Route, RouteId, Service, SetId, Target, TenantId, WorkloadId,
-    hash,
+    Access, Caller, Key, Pick, Protocol, RateLimit, Route, RouteId, Service, SetId, Target,
+    TenantId, WorkloadId, hash,
 };
 
 impl PodSource {
@@ -65,7 +66,7 @@ impl PodSource {
         }
         match new {
             Some(new) => drop(self.judged.insert(key.clone(), new)),
-            None => drop(self.totals.remove(key)),
+            None => self.totals.forget_route(key),
         }
         went_in
     }
@@ -101,17 +102,22 @@ impl PodSource {
             cx.ledger.write(id, &[], self);
             // The audit deletes what this cannot.
             let _ = cx.ledger.dataplane.bind(id, None);
+            self.forget_reservations(id);
+            old.into_iter().for_each(|old| self.departed.push(id, old));
             return false;
         };
         // A pod that no route selects is bound too, since other nodes may send it requests.
         new.unbound = cx.ledger.dataplane.bind(id, Some(new.pod.binding.clone())).err();
-        if let Some(why) = new.unbound.as_ref().filter(|_| !wanted.is_empty())
+        if let Some(why) =
+            new.unbound.as_ref().filter(|_| !wanted.is_empty() || new.pod.is_confined())
             && old.as_ref().is_none_or(|old| old.unbound != new.unbound)
         {
             warn!(pod = %new.pod.key, %why, "a pod is unserved");
         }
         let has_changed = cx.ledger.write(id, &wanted, self);
-        let is_known = new.pod.labels.is_some() && self.knows_namespace(new.pod.key.namespace());
+        let is_known = new.unbound.is_none()
+            && new.pod.labels.is_some()
+            && self.knows_namespace(new.pod.key.namespace());
         new.unbound = new.unbound.or(cx.ledger.vouch(id, is_known).err());
         for (route, _, counts) in &mut new.granted {
             *counts = cx.ledger.dataplane.counts(route).unwrap_or_default();
@@ -138,12 +144,15 @@ impl PodSource {
 
     /// Adds what the pod's routes have carried since the last call to their totals.
     pub(super) fn collect_counts(&mut self, id: WorkloadId, cx: &Context) {
-        for (route, grantor, collected) in
-            self.held.get_mut(&id).into_iter().flat_map(|held| &mut held.granted)
-        {
+        let Some(HeldPod { pod, granted, .. }) = self.held.get_mut(&id) else { return };
+        for (route, grantor, collected) in granted {
             if let Some(counts) = cx.ledger.dataplane.counts(route) {
-                self.totals.entry(grantor.clone()).or_default().add_rise(*collected, counts);
-                *collected = counts;
+                self.totals.add_rise(
+                    grantor,
+                    pod.key.namespace(),
+                    std::mem::replace(collected, counts),
+                    counts,
+                );
             }
         }
     }
@@ -151,9 +160,15 @@ impl PodSource {
     fn plan_pod(&self, id: WorkloadId, now: Timestamp) -> Option<(HeldPod, Vec<Wanted<Backends>>)> {
         let pod = self.local_pod(id)?;
         let claims = self.store.claims(&pod.as_consumer(), now);
-        let (mut wanted, mut granted) = (Vec::new(), Vec::new());
+        let route = |target| RouteId { consumer: id, target, inbound: None };
+        let reservation = |&port: &u16| Wanted {
+            id: route(Target::new(Ipv6Addr::UNSPECIFIED.into(), Protocol::Tcp, port)),
+            route: Route { is_guarded: false, is_reservation: true, ..pod.refusal() },
+            sets: Vec::new(),
+        };
+        let (mut wanted, mut granted) =
+            (pod.reserved_ports.iter().map(reservation).collect_vec(), Vec::new());
         for claim in claims.iter().dedup_by(|a, b| a.target == b.target) {
-            let route = |target| RouteId { consumer: id, target, inbound: None };
             wanted.push(match &claim.outcome {
                 Ok(backends) => {
                     granted.push((
@@ -165,8 +180,12 @@ impl PodSource {
                         self.store.service(&claim.service).and_then(store::Service::affinity);
                     grant(route(claim.target), &pod, claim, backends, affinity)
                 }
+                Err(_) if claim.target.prefix.is_some() && !claim.is_live() => continue,
+                // Under a prefix, it keeps its ports from a shorter one's route.
                 Err(_) => {
-                    let id = route(Target::any_port(claim.target.address));
+                    let whole = Target::any_port(claim.target.address);
+                    let id =
+                        route(if claim.target.prefix.is_some() { claim.target } else { whole });
                     Wanted { id, route: pod.refusal(), sets: Vec::new() }
                 }
             });
@@ -224,6 +243,11 @@ fn grant(
         valid_until: claim.route.valid_until,
         rate_limit,
         affinity,
+        rule: Some(claim.rule).filter(Target::is_wide),
+        caller: claim.names_caller().then(|| {
+            let (route, service_account) = (claim.route.key.clone(), pod.service_account.clone());
+            Box::new(Caller { pod: pod.key.clone(), uid: pod.uid.clone(), route, service_account })
+        }),
     };
     Wanted {
         id,

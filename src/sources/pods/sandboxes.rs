@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use super::events::{Cause, requeue_pod};
 use super::store::{Consumer, Pod};
-use super::{PodSource, pod_subject};
+use super::{HeldPod, PodSource, pod_subject};
 use crate::engine::Context;
 use crate::k8s::selector::Labels;
-use crate::model::{Binding, Key, Name, Place, WorkloadId};
+use crate::model::{Binding, Enclosure, Key, Name, Place, TenantId, WorkloadId};
 
 /// A pod with a network namespace of its own, as the runtime reports it.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +23,8 @@ pub struct Sandbox {
     pub labels: Option<Labels>,
     /// It comes from the kubelet's own files, so the API server cannot relabel it.
     pub is_static: bool,
+    /// Its annotation has the runtime start no container of it without this agent.
+    pub requires_agent: bool,
     pub namespace_file: PathBuf,
     pub addresses: Box<[IpAddr]>,
 }
@@ -59,10 +61,16 @@ pub struct LocalPod {
     pub uid: Name,
     /// Without them, no route selects it.
     pub labels: Option<Labels>,
+    pub service_account: Option<Name>,
+    pub reserved_ports: Vec<u16>,
     pub binding: Binding,
 }
 
 impl LocalPod {
+    pub fn is_confined(&self) -> bool {
+        self.binding.enclosure.is_some_and(|enclosure| enclosure.is_confined == Some(true))
+    }
+
     pub fn as_consumer(&self) -> Consumer<'_> {
         Consumer {
             namespace: self.key.namespace(),
@@ -159,6 +167,28 @@ impl PodSource {
             && !cx.ledger.dataplane.is_hooking(pod)
     }
 
+    /// Why a new sandbox must not start, if it must not. `is_current` says that no watch is behind.
+    pub fn objection_to(&self, pod: WorkloadId, is_current: bool, cx: &Context) -> Option<String> {
+        let sandbox = self.sandboxes.running.get(&pod)?;
+        match self.store.is_confined(sandbox.key.namespace()) {
+            Some(true) => self
+                .why_unconfined(pod, cx)
+                .map(|why| format!("the pod is not confined yet: {why}")),
+            Some(false) if is_current => None,
+            _ => sandbox.requires_agent.then(|| {
+                "the agent does not know yet whether the pod's namespace is confined".into()
+            }),
+        }
+    }
+
+    pub(super) fn why_unconfined(&self, pod: WorkloadId, cx: &Context) -> Option<String> {
+        match self.held.get(&pod).filter(|held| held.pod.is_confined() && cx.has_started) {
+            Some(HeldPod { unbound: Some(why), .. }) => Some(why.to_string()),
+            Some(_) if self.is_pod_ready(pod, cx) => None,
+            _ => Some("its veth is still being hooked".into()),
+        }
+    }
+
     pub(super) fn index_pods(&mut self) {
         self.sandboxes.keys.clear();
         for pod in self.store.pods() {
@@ -214,9 +244,27 @@ impl PodSource {
         let alias = stored
             .map(|pod| WorkloadId::of(key.namespace(), &pod.uid))
             .filter(|&alias| alias != id);
-        let binding =
-            Binding { place, addresses: addresses.clone(), sid: None, checks_source: true, alias };
-        Some(LocalPod { key: key.clone(), uid: uid.clone(), labels: labels.cloned(), binding })
+        let reserved_ports = self.reserved_ports([Some(id), alias]);
+        let enclosure = Some(Enclosure {
+            tenant: TenantId::of(key.namespace()),
+            is_confined: self.store.is_confined(key.namespace()),
+            has_reservations: !reserved_ports.is_empty(),
+        });
+        Some(LocalPod {
+            key: key.clone(),
+            uid: uid.clone(),
+            labels: labels.cloned(),
+            service_account: stored.and_then(|pod| pod.service_account.clone()),
+            reserved_ports,
+            binding: Binding {
+                place,
+                addresses: addresses.clone(),
+                sid: None,
+                checks_source: true,
+                alias,
+                enclosure,
+            },
+        })
     }
 
     pub(super) fn follow_pod(&mut self, key: &Key, old: Option<&Pod>, cx: &mut Context) {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use super::PodSource;
-use super::plan::Writer;
+use super::plan::{ConfinedPod, Writer};
 use crate::engine::Context;
 use crate::model::{Key, RouteId, Trouble};
 
@@ -23,7 +23,7 @@ impl PodSource {
         let (&id, held) = versions.find(|(_, held)| held.stamp == stamp).ok_or(
             "its node has not applied its labels, its namespace's and the routes as they are now",
         )?;
-        match cx.ledger.obstacles(id).next() {
+        match held.unbound.as_ref().or(cx.ledger.obstacles(id).next()) {
             Some(why) => Err(why.to_string()),
             None if cx.ledger.dataplane.is_hooking(id) => Err("its veth is being hooked".into()),
             None => Ok(held.granted.len()),
@@ -38,6 +38,31 @@ impl PodSource {
             writer.add(&held.pod.key, &self.node, &held.pod.as_consumer(), installation);
         }
         writer
+    }
+
+    /// In order, each with why it is not confined yet, if it is not.
+    pub fn pods_to_confine(
+        &self,
+        cx: &Context,
+    ) -> impl Iterator<Item = (ConfinedPod, Option<String>)> {
+        let pods = self
+            .held
+            .iter()
+            .filter(|(_, held)| held.pod.is_confined())
+            .sorted_by_key(|(_, held)| &held.pod.key);
+        pods.map(|(&id, held)| {
+            (
+                ConfinedPod { pod: held.pod.key.clone(), node: self.node.to_string() },
+                self.why_unconfined(id, cx),
+            )
+        })
+    }
+
+    pub fn confined_pods(&self, cx: &Context) -> Vec<ConfinedPod> {
+        self.pods_to_confine(cx)
+            .filter(|(_, why_not)| why_not.is_none())
+            .map(|(pod, _)| pod)
+            .collect()
     }
 
     pub(super) fn find_troubles(&self, cx: &Context) -> Vec<(&Key, Trouble)> {

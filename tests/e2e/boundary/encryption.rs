@@ -25,7 +25,13 @@ pub fn in_a_guest() -> Option<libtest_mimic::Trial> {
 }
 
 fn wireguard_carries_the_tunnel_on_linux_6_12(lab: &Lab) {
-    crate::guest::run_scenarios(lab, &["boundary::encryption::routes_cross_wireguard"]);
+    crate::guest::run_scenarios(
+        lab,
+        &[
+            "boundary::encryption::routes_cross_wireguard",
+            "sandboxes::callers::each_connection_begins_with_its_header",
+        ],
+    );
 }
 
 fn a_kernel_without_wireguard_publishes_no_key_and_cannot_require_it(lab: &Lab) {

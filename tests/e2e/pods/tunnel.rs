@@ -77,13 +77,14 @@ fn a_packet_with_any_bit_of_its_token_wrong_reaches_nobody(lab: &Lab) {
     // As a process on the node's own network could send it.
     let socket = site.nodes[1].netns.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
     let send = |packet: &[u8]| socket.send_to(packet, (site.nodes[0].address, 8479)).unwrap();
-    let (tag, mask) = (4 * 8..4 * 8 + 22, 8 * 8..16 * 8);
-    for bit in tag.chain(mask) {
+    // The two bits left out say what a TCP segment has to do with a PROXY protocol header.
+    let (tag, mask) = (4 * 8..4 * 8 + 22, 8 * 8 + 3..16 * 8);
+    for bit in tag.chain([8 * 8]).chain(mask) {
         let mut forged = genuine.clone();
         forged[bit / 8] ^= 0x80 >> (bit % 8);
         send(&forged);
     }
-    until_eq(|| site.packets("bad_token") + site.packets("not_allowed"), 22.0 + 64.0);
+    until_eq(|| site.packets("bad_token") + site.packets("not_allowed"), 22.0 + 62.0);
     send(&genuine);
     server.recv(&mut [0; 64]).unwrap();
     server.set_nonblocking(true).unwrap();

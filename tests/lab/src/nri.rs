@@ -87,19 +87,27 @@ impl Plugin {
         self.call("StateChange", &sandbox.event(1));
     }
 
+    /// Whether the plugin lets the pod start, and if not, its whole answer.
+    pub fn try_run(&mut self, sandbox: &Sandbox) -> Result<(), String> {
+        self.try_call("StateChange", &sandbox.event(1))
+    }
+
     pub fn stop(&mut self, sandbox: &Sandbox) {
         self.call("StopPodSandbox", &field(1, sandbox.encode()));
     }
 
     /// It panics if the answer is an error, which would fail the pod.
     pub fn call(&mut self, method: &str, payload: &[u8]) {
+        self.try_call(method, payload).unwrap();
+    }
+
+    fn try_call(&mut self, method: &str, payload: &[u8]) -> Result<(), String> {
         self.calls += 2;
         self.send(&piece(&request(self.calls, method, payload)));
         let response = self.receive();
-        assert_eq!(
-            response[4..12],
-            [&self.calls.to_be_bytes()[..], &[2, 0], &field(1, "")].concat()
-        );
+        assert_eq!(response[4..10], [&self.calls.to_be_bytes()[..], &[2, 0]].concat());
+        let has_succeeded = response[10..12] == field(1, "");
+        has_succeeded.then_some(()).ok_or_else(|| String::from_utf8_lossy(&response).into())
     }
 
     pub fn send(&mut self, bytes: &[u8]) {

@@ -46,6 +46,16 @@ impl Wire {
         self.0.send(frame).unwrap();
     }
 
+    /// The frames that have come, or that other sockets have sent, since the last call.
+    pub fn drain(&self) -> Vec<Vec<u8>> {
+        let mut buffer = vec![0; 65_536];
+        self.0.set_nonblocking(true).unwrap();
+        let next = || (&self.0).read(&mut buffer).ok().map(|length| buffer[..length].to_vec());
+        let frames = std::iter::from_fn(next).collect();
+        self.0.set_nonblocking(false).unwrap();
+        frames
+    }
+
     /// The next frame, in either direction, that `is_wanted`.
     pub fn capture(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<u8> {
         let (mut buffer, started) = (vec![0; 65_536], std::time::Instant::now());

@@ -18,7 +18,7 @@ impl Interfaces {
     }
 
     /// Returns the names that now stand for another device, or for none.
-    fn update(&mut self, link: Link) -> Vec<Name> {
+    pub(super) fn update(&mut self, link: Link) -> Vec<Name> {
         let old = self.links.insert(link.index, link.clone());
         let mut changed = Vec::new();
         if let Some(old) = old.as_ref().filter(|old| old.name != link.name) {
@@ -37,12 +37,14 @@ impl Interfaces {
             changed.push(link.name.clone());
         }
         self.hook_early(&link.name);
+        self.close_if_confined(&link);
         changed
     }
 
     fn forget(&mut self, index: u32) -> Option<Name> {
         let link = self.links.remove(&index)?;
         self.troubled.remove(&index);
+        self.confined.retain(|_, own| *own != index);
         if self.hooked.remove(&index).is_some() {
             self.hooks.remove(index);
         }

@@ -1,5 +1,6 @@
 //! Keeps hooked the workloads' interfaces, the fabric's and the tunnel.
 
+mod enclosures;
 mod events;
 mod upkeep;
 mod uplink;
@@ -33,6 +34,8 @@ pub struct Interfaces {
     /// The links that could not be hooked in the background. Their next try is made at once, so that
     /// whoever needs them gets the error.
     troubled: HashSet<u32>,
+    /// The ifindex of each confined pod's own veth, by the ID of its namespace.
+    confined: HashMap<i32, u32>,
 }
 
 struct Hooked {
@@ -50,7 +53,8 @@ impl Hooked {
 
 impl Interfaces {
     pub fn new(hooks: Hooks, settings: SettingsMap, fabric: Vec<Name>) -> Self {
-        let (named, links, indexes, hooked, uplink, has_taken_over, troubled) = Default::default();
+        let (named, links, indexes, hooked, uplink, has_taken_over, troubled, confined) =
+            Default::default();
         Self {
             hooks,
             settings,
@@ -62,6 +66,7 @@ impl Interfaces {
             hooked,
             has_taken_over,
             troubled,
+            confined,
         }
     }
 

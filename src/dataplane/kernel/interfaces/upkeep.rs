@@ -7,6 +7,7 @@ use tracing::warn;
 use super::{Hooked, Interfaces, report};
 use crate::dataplane::kernel::attacher::Attached;
 use crate::dataplane::kernel::hooks::Hooks;
+use crate::dataplane::kernel::layout::INTERFACE_CONFINED;
 use crate::dataplane::kernel::maps::Program;
 use crate::dataplane::kernel::{LINGER, tunnel};
 use crate::dataplane::{Link, Via};
@@ -43,7 +44,10 @@ impl Interfaces {
         report(self.settings.change(|settings| settings.is_dormant = 0));
         self.hooks.replace_former();
         for index in self.hooks.known() {
-            if !self.hooked.contains_key(&index) {
+            // One that could not be hooked keeps the earlier agent's program.
+            let is_confined = self.hooks.id_of(index).is_some()
+                && self.hooks.has_standing(index, INTERFACE_CONFINED);
+            if !self.hooked.contains_key(&index) && !is_confined {
                 self.hooks.remove(index);
             }
         }
@@ -79,6 +83,7 @@ impl Interfaces {
                 self.named.contains(name) || self.fabric.contains(name) || tunnel::is_device(name)
             });
             let stays = is_wanted
+                || self.hooks.has_standing(*index, INTERFACE_CONFINED)
                 || hooked.unwanted_since.get_or_insert_with(Instant::now).elapsed() < LINGER;
             if !stays {
                 self.hooks.remove(*index);

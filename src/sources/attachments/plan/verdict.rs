@@ -72,11 +72,11 @@ pub struct Service<'a> {
 
 impl Service<'_> {
     pub fn target(&self) -> Target {
-        Target {
-            address: self.policy.frontend.unwrap_or(self.endpoint.address),
-            protocol: self.endpoint.protocol,
-            port: self.endpoint.port.get(),
-        }
+        Target::new(
+            self.policy.frontend.unwrap_or(self.endpoint.address),
+            self.endpoint.protocol,
+            self.endpoint.port.get(),
+        )
     }
 }
 

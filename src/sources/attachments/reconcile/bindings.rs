@@ -92,6 +92,7 @@ impl AttachmentSource {
             sid: sid(self.store(), attachment).ok(),
             checks_source: self.checks_sources,
             alias: None,
+            enclosure: None,
         };
         Some((attachment.id(), binding))
     }

@@ -194,6 +194,8 @@ fn route(service: &Service<'_>, consumer: Ready<'_>, pick: Pick) -> Option<Wante
         valid_until: None,
         rate_limit: None,
         affinity: None,
+        rule: None,
+        caller: None,
     };
     let route = Route { access: Some(access), ..refusal(consumer) };
     Some(Wanted { id: id(service, consumer), route, sets: vec![pool] })

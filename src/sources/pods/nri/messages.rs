@@ -11,6 +11,8 @@ use crate::sources::pods::Sandbox;
 const RUN: i32 = 1;
 const STOP: i32 = 2;
 const REMOVE: i32 = 3;
+const NAME: &str = "serviceroute";
+const REQUIRED_PLUGINS: &str = "required-plugins.noderesource.dev";
 
 #[derive(Debug, PartialEq)]
 pub enum Call {
@@ -57,7 +59,6 @@ impl Call {
         })
     }
 
-    /// Never an error, which would fail the pod.
     pub fn response(&self) -> Vec<u8> {
         let value = match *self {
             Self::Configure => [RUN, STOP, REMOVE].iter().map(|event| 1 << (event - 1)).sum(),
@@ -69,8 +70,15 @@ impl Call {
     }
 }
 
+/// It fails the sandbox, and the kubelet makes another.
+pub fn error(message: String) -> Vec<u8> {
+    const UNAVAILABLE: i32 = 14;
+    Response { status: Some(Status { code: UNAVAILABLE, message }), payload: Vec::new() }
+        .encode_to_vec()
+}
+
 pub fn registration() -> Vec<u8> {
-    let plugin = Registration { name: "serviceroute".into(), index: "50".into() };
+    let plugin = Registration { name: NAME.into(), index: "50".into() };
     let service = "nri.pkg.api.v1alpha1.Runtime".into();
     Request { service, method: "RegisterPlugin".into(), payload: plugin.encode_to_vec() }
         .encode_to_vec()
@@ -106,6 +114,10 @@ impl Pod {
                 .annotations
                 .get("kubernetes.io/config.source")
                 .is_some_and(|source| source != "api"),
+            requires_agent: self
+                .annotations
+                .iter()
+                .any(|(key, plugins)| key.starts_with(REQUIRED_PLUGINS) && plugins.contains(NAME)),
             namespace_file: network.path.into(),
             addresses: self.ips.iter().filter_map(|text| ip_address(text)).collect(),
         })

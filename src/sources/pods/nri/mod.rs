@@ -41,6 +41,12 @@ pub struct Pending {
 
 pub struct Reply(Frame);
 
+impl Reply {
+    pub fn fail(&mut self, message: String) {
+        self.0.body = messages::error(message);
+    }
+}
+
 impl Plugin {
     pub async fn register(path: &Path) -> Result<Self, Error> {
         let mut socket = UnixStream::connect(path).await?;

@@ -1,23 +1,26 @@
 //! What each route that selects a pod claims for it, and which claim wins.
 
 use std::cmp::Reverse;
-use std::net::IpAddr;
+use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::Backends;
 use crate::api::{Locality, PortRef};
-use crate::model::{Key, Target};
+use crate::model::{Key, Protocol, Target};
 use crate::sources::pods::store::{Consumer, PortRule, Service, ServicePort, ServiceRoute, Store};
 
 /// A route without `ports` leads to no more of its Service's than this.
 pub(super) const MAX_PORTS: usize = 64;
 
+#[derive(Clone)]
 pub struct Claim<'a> {
     pub route: &'a ServiceRoute,
     /// Without its Service, a route that lists no ports claims the whole address.
     pub target: Target,
+    /// The target before it was cut at the ends of other ranges.
+    pub rule: Target,
     pub service: Key,
     pub outcome: Result<Backends, Refusal>,
 }
@@ -36,13 +39,13 @@ impl Store {
     /// By target. The first claim for a target is the one in force, if any is.
     pub fn claims(&self, consumer: &Consumer<'_>, now: Timestamp) -> Vec<Claim<'_>> {
         let routes = self.routes_selecting(consumer).into_iter();
-        let mut claims: Vec<_> =
-            routes.flat_map(|route| self.claims_of(route, consumer, now)).collect();
+        let mut claims =
+            cut(routes.flat_map(|route| self.claims_of(route, consumer, now)).collect());
         claims.sort_by_key(|claim| {
             let ends = claim.route.valid_until.unwrap_or(Timestamp::MAX);
             (claim.target, !claim.is_live(), Reverse((claim.route.priority, ends)))
         });
-        for on_address in claims.chunk_by_mut(|a, b| a.target.address == b.target.address) {
+        for on_address in claims.chunk_by_mut(|a, b| a.target.addresses() == b.target.addresses()) {
             // A tenant whose own Service is missing is refused, rather than passed to a shared one.
             let whole =
                 on_address.first().filter(|claim| claim.target.port == 0 && claim.is_live());
@@ -70,31 +73,82 @@ impl Store {
             }
             Some(service) if route.ports.is_empty() => {
                 let all = service.ports.iter().take(MAX_PORTS);
-                all.map(|port| (Some((port.protocol, port.number)), Ok(port))).collect()
+                all.map(|port| (Some((port.protocol, port.number, port.number)), Ok(port)))
+                    .collect()
             }
             _ => route
                 .ports
                 .iter()
-                .map(|rule| (Some((rule.protocol, rule.port)), rule.find(service)))
+                .map(|rule| (Some((rule.protocol, rule.port, rule.last_port)), rule.find(service)))
                 .collect(),
         };
-        let has_family = |address: &&IpAddr| {
-            consumer.addresses.is_empty()
-                || consumer.addresses.iter().any(|own| own.is_ipv4() == address.is_ipv4())
-        };
-        let claim = |(&address, (dialled, port)): (&IpAddr, &(_, Result<_, Refusal>))| Claim {
-            route,
-            target: match *dialled {
-                Some((protocol, port)) => Target { address, protocol, port },
-                None => Target::any_port(address),
-            },
-            service: key.clone(),
-            outcome: port
+        let claim = |(whole, (dialled, port)): (Target, &(Option<_>, Result<_, Refusal>))| {
+            let target = dialled.map_or(whole, |(protocol, port, last_port)| Target {
+                protocol,
+                port,
+                last_port,
+                ..whole
+            });
+            let outcome = port
                 .clone()
-                .map(|port| Backends::new(route, &key, port, address, ports.len())),
+                .map(|port| Backends::new(route, &key, port, whole.address, ports.len()));
+            Claim { route, target, rule: target, service: key.clone(), outcome }
         };
-        route.addresses.iter().filter(has_family).cartesian_product(&ports).map(claim).collect()
+        let applies =
+            |target: &Target| consumer.has_family_of(target) && self.may_have(consumer, target);
+        route.targets().filter(applies).cartesian_product(&ports).map(claim).collect()
     }
+
+    /// A prefix would fail open for any other pod, and could capture its own proxy.
+    pub(super) fn may_have(&self, consumer: &Consumer<'_>, target: &Target) -> bool {
+        target.prefix.is_none() || self.is_confined(consumer.namespace) == Some(true)
+    }
+}
+
+impl Consumer<'_> {
+    pub(super) fn has_family_of(&self, target: &Target) -> bool {
+        self.addresses.is_empty()
+            || self.addresses.iter().any(|own| own.is_ipv4() == target.address.is_ipv4())
+    }
+}
+
+/// The claim that decides a packet to one address and port: that of the longest prefix with the port, or else of a single address, which owns all its ports.
+pub fn deciding<'a, 'b>(claims: &'a [Claim<'b>], dialled: &Target) -> Option<&'a Claim<'b>> {
+    let decides = |claim: &&Claim<'_>| match claim.target.prefix {
+        None => claim.target.address == dialled.address,
+        Some(_) => claim.is_live() && claim.target.covers(dialled),
+    };
+    let precedence = |claim: &&Claim<'_>| {
+        (
+            Reverse(claim.target.addresses().prefix_len()),
+            !claim.target.covers(dialled),
+            claim.target.port == 0,
+        )
+    };
+    claims.iter().filter(decides).min_by_key(precedence)
+}
+
+/// Cuts ranges wherever another under the same prefix begins or ends, so that any two are equal or apart.
+fn cut(claims: Vec<Claim<'_>>) -> Vec<Claim<'_>> {
+    if claims.iter().all(|claim| claim.target.port == claim.target.last_port) {
+        return claims;
+    }
+    let family = |target: Target| (target.address, target.prefix, target.protocol);
+    let ends = claims.iter().flat_map(|Claim { target, .. }| {
+        [target.port.saturating_sub(1), target.last_port].map(|end| (family(*target), end))
+    });
+    let ends: BTreeSet<_> = ends.collect();
+    let mut pieces = Vec::new();
+    for claim in claims {
+        let (whole, mut port) = (claim.target, claim.target.port);
+        for &(_, last_port) in
+            ends.range((family(whole), whole.port)..=(family(whole), whole.last_port))
+        {
+            pieces.push(Claim { target: Target { port, last_port, ..whole }, ..claim.clone() });
+            port = last_port.saturating_add(1);
+        }
+    }
+    pieces
 }
 
 impl PortRule {
@@ -113,13 +167,17 @@ impl PortRule {
 }
 
 impl Claim<'_> {
-    fn is_live(&self) -> bool {
+    pub fn names_caller(&self) -> bool {
+        self.route.names_caller && self.target.protocol == Protocol::Tcp
+    }
+
+    pub fn is_live(&self) -> bool {
         self.outcome != Err(Refusal::Expired)
     }
 
-    fn destination(&self) -> (Key, Option<u16>, Locality) {
+    fn destination(&self) -> (Key, Option<u16>, Locality, bool) {
         let port = self.outcome.as_ref().ok().map(|backends| backends.number);
-        (self.service.clone(), port, self.route.locality)
+        (self.service.clone(), port, self.route.locality, self.names_caller())
     }
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Backends, Claim, Refusal, RouteReason};
 use crate::model::{Installation, Key, NodeId, Protocol, Target};
-use crate::sources::pods::store::{Consumer, Pod, ProducerState, ServiceRoute, Store};
+use crate::sources::pods::store::{Consumer, Exempt, Pod, ProducerState, ServiceRoute, Store};
 
 /// What one ClusterServiceRoute comes to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,12 +41,21 @@ pub struct PodRoute {
     pub node: String,
     /// The Pod.
     pub consumer: Key,
-    /// The address dialled.
+    /// The address dialled, or the first of a prefix.
     pub frontend: IpAddr,
+    /// For a prefix, its length.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefix_length: Option<u8>,
     /// The transport protocol.
     pub protocol: Protocol,
     /// The port dialled.
     pub port: u16,
+    /// For a range, its last port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_port: Option<u16>,
+    /// Whether each connection begins with a PROXY protocol header.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proxy_protocol: bool,
     /// The Service that it leads to.
     pub service: Key,
     /// How many producers new flows are spread over.
@@ -63,8 +72,31 @@ pub struct PodRoute {
 
 impl PodRoute {
     pub(crate) fn target(&self) -> Target {
-        Target { address: self.frontend, protocol: self.protocol, port: self.port }
+        let last_port = self.end_port.unwrap_or(self.port);
+        Target {
+            prefix: self.prefix_length,
+            last_port,
+            ..Target::new(self.frontend, self.protocol, self.port)
+        }
     }
+
+    pub(crate) fn destination(&self) -> String {
+        describe_destination(&self.service, self.proxy_protocol)
+    }
+}
+
+pub fn describe_destination(service: &Key, names_caller: bool) -> String {
+    format!("{service}{}", if names_caller { " (PROXY)" } else { "" })
+}
+
+/// A pod that sends nothing but its routes' traffic and its answers.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ConfinedPod {
+    /// The Pod.
+    pub pod: Key,
+    /// Its node. Empty until it is scheduled.
+    pub node: String,
 }
 
 /// A pod that is refused at one of a route's addresses.
@@ -151,7 +183,8 @@ impl<'a> Writer<'a> {
     ) {
         for claim in self.store.claims(consumer, self.now) {
             self.services.insert((&claim.route.key, claim.service.clone()));
-            let Target { address, protocol, port } = claim.target;
+            let (Target { address, prefix, protocol, port, last_port }, proxy_protocol) =
+                (claim.target, claim.names_caller());
             match self.judge(&claim, node) {
                 Ok((producers, local_producers)) => {
                     self.plan_of(claim.route).routes.push(PodRoute {
@@ -160,6 +193,9 @@ impl<'a> Writer<'a> {
                         frontend: address,
                         protocol,
                         port,
+                        prefix_length: prefix,
+                        end_port: Some(last_port).filter(|&last| last != port),
+                        proxy_protocol,
                         service: claim.service,
                         producers,
                         local_producers,
@@ -263,6 +299,20 @@ impl Store {
             writer.add(&pod.key, &pod.node, &pod.as_consumer(&usual), |_| None);
         }
         writer.finish()
+    }
+
+    /// Those of confined namespaces that have not finished, in order, with any on the host's network.
+    pub fn pods_to_confine(&self) -> impl Iterator<Item = &Pod> {
+        let is_due = |pod: &&Pod| {
+            pod.exempt != Some(Exempt::Finished)
+                && self.is_confined(pod.key.namespace()) == Some(true)
+        };
+        self.pods().filter(is_due).sorted_by_key(|pod| &pod.key)
+    }
+
+    pub fn confined_pods(&self) -> Vec<ConfinedPod> {
+        let pods = self.pods_to_confine().filter(|pod| pod.exempt.is_none());
+        pods.map(|pod| ConfinedPod { pod: pod.key.clone(), node: pod.node.to_string() }).collect()
     }
 
     pub fn producers(&self, service: &Key) -> impl Iterator<Item = ServiceProducer> {

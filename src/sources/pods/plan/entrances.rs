@@ -1,4 +1,4 @@
-//! Where other nodes may open flows to one node's producers.
+//! Where other nodes may open flows to one node's producers, and which of their ports are reserved.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::claims::MAX_PORTS;
 use super::ports::PortMatcher;
-use crate::model::{Key, NodeId, Target, WorkloadId};
+use crate::model::{Key, NodeId, Protocol, Target, WorkloadId};
 use crate::sources::pods::store::{Entry, ProducerState, ServiceRoute, Store};
 
 /// For one Service on one node. It is more than a kubelet's pods have ports.
@@ -21,18 +21,39 @@ impl Store {
         node: NodeId,
         now: Timestamp,
     ) -> BTreeSet<(WorkloadId, Target)> {
+        self.offered(key, node, |route| {
+            !route.has_expired(now) && !self.is_node_local(key, route.locality)
+        })
+    }
+
+    /// The TCP ports of pods here that are told who calls. An expired route opens them to nobody else.
+    pub fn reserved_ports(&self, key: &Key, node: NodeId) -> BTreeSet<(WorkloadId, u16)> {
+        let offered = self.offered(key, node, |route| route.names_caller).into_iter();
+        offered
+            .filter(|(_, target)| target.protocol == Protocol::Tcp)
+            .map(|(pod, target)| (pod, target.port))
+            .collect()
+    }
+
+    pub fn is_told_who_calls(&self, service: &Key) -> bool {
+        self.routes_leading_to(service).any(|route| route.names_caller)
+    }
+
+    fn offered(
+        &self,
+        key: &Key,
+        node: NodeId,
+        counts: impl Fn(&&ServiceRoute) -> bool,
+    ) -> BTreeSet<(WorkloadId, Target)> {
         let mut entrances = BTreeSet::new();
         let Some(service) = self.service(key).filter(|service| !service.is_external_name) else {
             return entrances;
         };
-        let crosses_nodes = |route: &&ServiceRoute| {
-            !route.has_expired(now) && !self.is_node_local(key, route.locality)
-        };
-        let dialled = self.routes_leading_to(key).filter(crosses_nodes).flat_map(|route| {
+        let dialled = self.routes_leading_to(key).filter(counts).flat_map(|route| {
             let all = service.ports.iter().take(if route.ports.is_empty() { MAX_PORTS } else { 0 });
             let listed = route.ports.iter().filter_map(|rule| rule.find(Some(service)).ok());
             all.chain(listed)
-                .cartesian_product(route.addresses.iter().map(|address| address.is_ipv4()))
+                .cartesian_product(route.targets().map(|target| target.address.is_ipv4()))
         });
         let dialled = dialled
             .unique()
@@ -48,9 +69,10 @@ impl Store {
                 let Some(port) = matcher.target_in(slice) else { continue };
                 let of_family =
                     producers.iter().filter(|entry| entry.address.is_ipv4() == *is_ipv4);
-                entrances.extend(of_family.map(|entry| {
-                    (entry.workload, Target { address: entry.address, protocol: *protocol, port })
-                }));
+                entrances
+                    .extend(of_family.map(|entry| {
+                        (entry.workload, Target::new(entry.address, *protocol, port))
+                    }));
                 if entrances.len() >= MAX_ENTRANCES {
                     return entrances;
                 }

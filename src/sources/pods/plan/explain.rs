@@ -1,19 +1,18 @@
 //! Why one pod has, or lacks, each route.
 
-use std::net::IpAddr;
-
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::Writer;
+use super::{Writer, deciding};
 use crate::model::{Key, Miss, Target};
-use crate::sources::pods::store::{Pod, ServiceRoute, Store};
+use crate::sources::pods::store::{CONFINED, Pod, ServiceRoute, Store};
 
 pub struct Trace<'a> {
     pub route: &'a ServiceRoute,
     /// `None` if the route does not select the pod.
     pub target: Option<Target>,
     pub service: Key,
+    pub names_caller: bool,
     /// How many producers take its new flows, and how many of those are on its node.
     pub outcome: Result<(usize, usize), Miss>,
 }
@@ -32,6 +31,7 @@ impl Store {
                     check: reason.map_or("Outranked", Into::into),
                     why,
                 }),
+                names_caller: claim.names_caller(),
                 service: claim.service,
             })
             .collect();
@@ -41,12 +41,22 @@ impl Store {
             Trace {
                 route,
                 target: None,
+                names_caller: false,
                 service: route.service_for(pod.key.namespace()),
                 outcome: Err(self.why_unselected(route, pod)),
             }
         }));
         traces.sort_by_key(|trace| (&trace.route.key, trace.target));
         traces
+    }
+
+    /// The route that decides a packet to one address and port, and its target that does.
+    pub fn decider(&self, pod: &Pod, dialled: &Target, now: Timestamp) -> Option<(&Key, Target)> {
+        let usual = self.usual_addresses();
+        let claims = self.claims(&pod.as_consumer(&usual), now);
+        deciding(&claims, dialled)
+            .filter(|_| pod.exempt.is_none())
+            .map(|claim| (&claim.route.key, claim.target))
     }
 
     fn why_unselected(&self, route: &ServiceRoute, pod: &Pod) -> Miss {
@@ -62,8 +72,19 @@ impl Store {
                 ) {
                     (Some(why), _) => ("namespace label", why),
                     (_, Some(why)) => ("pod label", why),
+                    _ if route
+                        .targets()
+                        .any(|target| !self.may_have(&pod.as_consumer(&[]), &target)) =>
+                    {
+                        (
+                            "confinement",
+                            format!(
+                                "a prefix applies only to confined pods, and Namespace {name} lacks the label {CONFINED}=true"
+                            ),
+                        )
+                    }
                     _ => {
-                        let addresses = route.addresses.iter().map(IpAddr::to_string).join(", ");
+                        let addresses = route.targets().join(", ");
                         ("family", format!("the pod has no address of the family of {addresses}"))
                     }
                 }

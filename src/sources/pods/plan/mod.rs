@@ -9,7 +9,7 @@ mod ports;
 mod producers;
 mod verdict;
 
-pub use claims::{Claim, Refusal};
-pub use document::{PodRoute, ServiceRoutePlan, Writer};
+pub use claims::{Claim, Refusal, deciding};
+pub use document::{ConfinedPod, PodRoute, ServiceRoutePlan, Writer, describe_destination};
 pub use producers::Backends;
 pub use verdict::{RouteReason, Verdict};

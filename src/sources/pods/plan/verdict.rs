@@ -1,6 +1,6 @@
 //! Whether a route is accepted, and if not, why.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -52,7 +52,7 @@ pub struct Verdict {
 impl Store {
     pub fn judge(&self, route: &ServiceRoute, now: Timestamp) -> Verdict {
         let service = self.service(&route.service);
-        let addresses = route.addresses.iter().join(" and ");
+        let addresses = route.targets().join(" and ");
         let refusal = match service {
             _ if route.has_expired(now) => Some(Refusal::Expired),
             _ if route.is_per_namespace() => None,
@@ -100,13 +100,38 @@ impl Store {
         let owners: HashMap<_, _> = services.collect();
         let warn = |route: &ServiceRoute| {
             let (address, service) =
-                route.addresses.iter().find_map(|address| owners.get_key_value(address))?;
+                route.single_addresses().find_map(|address| owners.get_key_value(&address))?;
             Some(format!(
                 "route {} takes over {address}, the ClusterIP of Service {service}. That does nothing where the CNI balances at the socket: turn on Cilium's socketLB.hostNamespaceOnly, or turn off Calico's bpfConnectTimeLoadBalancing",
                 route.key
             ))
         };
         self.routes().filter_map(|route| Some((&route.key, warn(route)?))).sorted().collect()
+    }
+
+    /// For each route, the nodes' and the API server's addresses that its pods would no longer reach.
+    pub fn takeover_warnings(&self) -> BTreeSet<String> {
+        let api_server = Key::new("default", "kubernetes");
+        let cluster_ips = self
+            .service(&api_server)
+            .into_iter()
+            .flat_map(|service| service.cluster_ips.iter().copied());
+        let own =
+            self.slices(&api_server).flat_map(|slice| slice.entries()).map(|entry| entry.address);
+        let servers = cluster_ips.chain(own).sorted().collect_vec();
+        let nodes =
+            self.nodes().flat_map(|node| node.addresses.iter().copied()).sorted().collect_vec();
+        let owners = [("the API server's", servers), ("a node's", nodes)];
+        let warn = |(route, (owner, addresses)): (&ServiceRoute, &(_, Vec<_>))| {
+            let taken = addresses
+                .iter()
+                .find(|&address| route.addresses.iter().any(|own| own.contains(address)))?;
+            Some(format!(
+                "route {} takes over {taken}, {owner} address, for the pods that it selects",
+                route.key
+            ))
+        };
+        self.routes().cartesian_product(&owners).filter_map(warn).collect()
     }
 
     pub(super) fn describe(

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use objects::{Pod, Update};
+pub use objects::{Exempt, Pod, Update};
 pub use route::{PortRule, ServiceRoute};
 pub use service::{Service, ServicePort, SlicePort};
 pub use slice::{Audience, Entry, Hint, ProducerState, Slice};
@@ -20,6 +20,9 @@ pub use slice::{Audience, Entry, Hint, ProducerState, Slice};
 use crate::k8s::selector::{Labels, SelectorIndex};
 use crate::model::index::{Edit, Index};
 use crate::model::{Key, Name, Node, NodeId, hash};
+
+/// With the value `true`, it confines a namespace's pods.
+pub const CONFINED: &str = "serviceroute.dev/confined";
 
 #[derive(Default)]
 pub struct Store {
@@ -140,10 +143,13 @@ impl Store {
         self.routes_matching(self.namespace(consumer.namespace), consumer.labels)
     }
 
-    /// Stands for a pod and the version of each route that selects it. Commands compare it with agents'.
+    /// Stands for a pod, its confinement and the version of each route that selects it. Commands compare it with agents'.
     pub fn stamp_for(&self, uid: &str, consumer: &Consumer<'_>) -> u64 {
         let routes = self.routes_selecting(consumer).into_iter();
-        routes.fold(hash(&[uid.as_bytes()]), |stamp, route| stamp ^ route.stamp())
+        let is_confined = self.is_confined(consumer.namespace) == Some(true);
+        routes.fold(hash(&[uid.as_bytes()]) ^ u64::from(is_confined), |stamp, route| {
+            stamp ^ route.stamp()
+        })
     }
 
     pub fn routes_matching(
@@ -177,6 +183,11 @@ impl Store {
         self.namespaces.get(name)
     }
 
+    /// `None` while the namespace is not known.
+    pub fn is_confined(&self, namespace: &str) -> Option<bool> {
+        self.namespace(namespace).map(confines)
+    }
+
     pub fn service(&self, key: &Key) -> Option<&Service> {
         self.services.get(key)
     }
@@ -197,6 +208,10 @@ impl Store {
         self.nodes.get(&id).map(Arc::as_ref)
     }
 
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(Arc::as_ref)
+    }
+
     pub fn pod(&self, key: &Key) -> Option<&Pod> {
         self.pods.get(key).map(Box::as_ref)
     }
@@ -204,6 +219,10 @@ impl Store {
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.values().map(Box::as_ref)
     }
+}
+
+pub fn confines(namespace: &Labels) -> bool {
+    namespace.get(CONFINED).is_some_and(|value| value == "true")
 }
 
 /// Returns what was there, unless that is the same.

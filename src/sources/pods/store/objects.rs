@@ -93,6 +93,7 @@ pub struct Pod {
     pub runtime_uid: Name,
     pub labels: Labels,
     pub node: Name,
+    pub service_account: Option<Name>,
     pub addresses: Box<[IpAddr]>,
     pub is_terminating: bool,
     /// When its sandbox or a container last started, and so had those addresses.
@@ -140,6 +141,7 @@ impl Pod {
             last_started: status.last_started(),
             labels: metadata.labels.into(),
             node: spec.node_name.unwrap_or_default(),
+            service_account: spec.service_account_name,
             addresses: status.addresses().collect(),
             exempt: match (spec.host_network, status.has_finished()) {
                 (true, _) => Some(Exempt::HostNetwork),
