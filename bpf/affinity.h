@@ -10,7 +10,7 @@ static __always_inline enum outcome assign_producer(struct __sk_buff *skb, struc
     if (!timeout)
         return pick_producer(skb, seed_of(&packet->flow.dialled));
 
-    struct affinity *known = bpf_map_lookup_elem(&affinities, &route->id);
+    struct affinity *known = FIND(affinities, &route->id);
     struct affinity last = known ? *known : (struct affinity){};
     bool stays = last.used + timeout > packet->now && choose(packet, route->picks, last.producer) &&
                  is_wanted(packet) && !is_doubtful(skb);
@@ -22,6 +22,6 @@ static __always_inline enum outcome assign_producer(struct __sk_buff *skb, struc
     if (known)
         *known = last;
     else
-        bpf_map_update_elem(&affinities, &route->id, &last, BPF_NOEXIST);
+        STORE(affinities, &route->id, &last, BPF_NOEXIST);
     return CONTINUE;
 }

@@ -50,7 +50,7 @@ __noinline int write_proxy_header(struct __sk_buff *skb, __u32 at, __u32 stamp,
         start.ipv4 = (typeof(start.ipv4)){dialled->client.words[3], dialled->service.words[3],
                                           dialled->client_port, dialled->service_port};
     }
-    volatile struct caller *caller = bpf_map_lookup_elem(&callers, &packet->route.id);
+    volatile struct caller *caller = FIND(callers, &packet->route.id);
     __u64 last = caller_length - 1;
     barrier_var(last);
     /* The stamp is read last, since the entry's memory may go to another meanwhile. */

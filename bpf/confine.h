@@ -33,7 +33,7 @@ static __always_inline bool is_own(const struct packet *packet, const struct add
 /* Of a frame that is not IP. */
 __noinline int check_other_frame(struct __sk_buff *skb) {
     CURRENT_PACKET(OUTCOME_FAILED);
-    struct enclosure *enclosure = bpf_map_lookup_elem(&enclosures, &packet->interface.id);
+    struct enclosure *enclosure = FIND(enclosures, &packet->interface.id);
     struct arp_frame arp;
     packet->header = (struct header){};
     if (!enclosure || skb->vlan_present || skb->protocol != bpf_htons(ETH_P_ARP) ||
@@ -67,7 +67,7 @@ __noinline int check_discovery(struct __sk_buff *skb) {
     const struct header *header = &packet->header;
     const struct address *source = &header->address[SOURCE],
                          *destination = &header->address[DESTINATION];
-    struct enclosure *enclosure = bpf_map_lookup_elem(&enclosures, &packet->interface.id);
+    struct enclosure *enclosure = FIND(enclosures, &packet->interface.id);
     __u8 mac[ETH_ALEN];
     struct address target;
     if (!enclosure || skb->len > LONGEST_DISCOVERY || !is_on_link(skb) ||
@@ -144,7 +144,7 @@ __noinline int check_unrouted(struct __sk_buff *skb) {
                          is_reserved(&packet->interface, header->protocol, header->port[SOURCE]);
         return is_barred ? OUTCOME_NOT_ALLOWED : OUTCOME_PASSED;
     }
-    struct enclosure *enclosure = bpf_map_lookup_elem(&enclosures, &packet->interface.id);
+    struct enclosure *enclosure = FIND(enclosures, &packet->interface.id);
     if (!enclosure || !packet->is_answer || !has_plain_network_header(header) ||
         !is_own(packet, &header->address[SOURCE])) {
         refuse(skb, packet);

@@ -41,7 +41,7 @@ __noinline int load_next(__u64 hop) {
         return load_remote();
     }
     __u32 ifindex = state ? ifindex_of(is_remote(hop) ? state->uplink : hop) : 0;
-    return COPY_ENTRY(&packet->next, &interfaces, &ifindex) ? ifindex : 0;
+    return COPY_ENTRY(&packet->next, FIND(interfaces, &ifindex)) ? ifindex : 0;
 }
 
 /* A reserved port takes only connections that begin with their header. With SYN cookies any segment
@@ -55,9 +55,19 @@ static __always_inline enum outcome check_naming(struct __sk_buff *skb,
     if (packet->naming == UNNAMED)
         return is_reserved(&packet->next, IPPROTO_TCP, served->service_port) ? OUTCOME_NOT_ALLOWED
                                                                              : CONTINUE;
-    if (socket_state(skb, served->client_port) != BPF_TCP_LISTEN)
+    if (socket_state(skb, served, packet->workload.namespace, served->client_port) !=
+        BPF_TCP_LISTEN)
         return CONTINUE;
     return packet->naming == NAMED_OPEN ? OUTCOME_WITHDRAWN : OUTCOME_NO_INTERFACE;
+}
+
+/* The agent checks the nodes that are asked and do not reply. */
+static __always_inline void note_exchange(const struct packet *packet, bool is_request) {
+    __u8 no = false, *has_replied = bpf_map_lookup_elem(&asked_nodes, &packet->member.node);
+    if (is_request && !has_replied)
+        bpf_map_update_elem(&asked_nodes, &packet->member.node, &no, BPF_NOEXIST);
+    else if (!is_request && has_replied && !*has_replied)
+        *has_replied = true;
 }
 
 __noinline int deliver(struct __sk_buff *skb) {
@@ -90,6 +100,8 @@ __noinline int deliver(struct __sk_buff *skb) {
     if (translate(skb))
         return OUTCOME_FAILED;
 
+    if (packet->flow.served.hop & TUNNEL_PRODUCER_HOP)
+        note_exchange(packet, is_request);
     bool is_sent;
     if (is_tunnelled(hop))
         is_sent = send_through_tunnel(skb, &packet->flow, hop);

@@ -21,6 +21,12 @@ static __always_inline __u32 *consumers_socket(struct flow *flow) {
     return &flow->acknowledged[TO_PRODUCER];
 }
 
+/* In a flow within the node, this follows the MACs. It is 0 unless the socket has moved to another
+ * flow. */
+static __always_inline __u32 *is_abandoned(struct flow *flow) {
+    return &flow->return_to.words[3];
+}
+
 static __always_inline bool was_reset(const struct flow *flow) {
     return (flow->ended[0] | flow->ended[1]) & TCP_RST;
 }
@@ -45,18 +51,23 @@ static __always_inline __u64 flow_expiry(const struct flow *flow) {
     return flow->last_seen + (is_open_connection(flow) ? CONNECTION_IDLE_NS : FLOW_IDLE_NS);
 }
 
+static __always_inline void note_progress(struct flow *flow, enum direction direction,
+                                          __u8 tcp_flags, __u32 acknowledgment) {
+    if (flow->packets[direction] < 255)
+        flow->packets[direction]++;
+    if ((tcp_flags & (TCP_ACK | TCP_RST)) == TCP_ACK)
+        flow->acknowledged[direction] = acknowledgment;
+}
+
 /* A reset counts only if its receiver could believe it, and only until the ends go on talking. */
 static __always_inline void note_packet(struct flow *flow, const struct header *header,
                                         enum direction direction) {
-    if (flow->packets[direction] < 255)
-        flow->packets[direction]++;
+    note_progress(flow, direction, header->tcp_flags, header->acknowledgment);
     if (header->tcp_flags & TCP_RST) {
         if (header->sequence - flow->acknowledged[!direction] < RESET_WINDOW)
             flow->ended[direction] |= TCP_RST;
         return;
     }
-    if (header->tcp_flags & TCP_ACK)
-        flow->acknowledged[direction] = header->acknowledgment;
     flow->ended[direction] = (flow->ended[direction] | header->tcp_flags) & TCP_FIN;
     if (flow->ended[!direction] & TCP_RST)
         flow->ended[!direction] &= ~TCP_RST;
@@ -83,10 +94,10 @@ static __always_inline void forget_choice(const struct flow *flow) {
 static __noinline bool forget_flow(struct flow *flow, __u64 last_seen) {
     if (!last_seen || __sync_val_compare_and_swap(&flow->last_seen, last_seen, 0) != last_seen)
         return false;
-    struct details *kept = bpf_map_lookup_elem(&details, &flow->served);
+    struct details *kept = FIND(details, &flow->served);
     if (kept) {
         tell_of_end(flow, kept, last_seen);
-        bpf_map_delete_elem(&details, &flow->served);
+        DELETE(details, &flow->served);
     }
     forget_choice(flow);
     discount_flow(flow->account);
@@ -94,15 +105,21 @@ static __noinline bool forget_flow(struct flow *flow, __u64 last_seen) {
     return true;
 }
 
-/* Renews the flow of a served tuple and copies it to packet->flow. Renewing it first keeps its
- * memory from being handed to another flow, and the comparison shows that this has not happened
- * yet. */
-static __noinline struct flow *load_flow(struct packet *packet, const struct tuple *served) {
+/* Renewing a flow keeps its memory from being handed to another, and the comparison shows that this
+ * has not happened yet. */
+static __always_inline struct flow *renew_flow(const struct tuple *served, __u64 now) {
     struct flow *flow = bpf_map_lookup_elem(&flows, served);
     __u64 last_seen = flow ? flow->last_seen : 0;
-    if (!flow || !last_seen ||
-        !__sync_val_compare_and_swap(&flow->last_seen, last_seen, packet->now) ||
-        !same_tuple(&flow->served, served))
+    return flow && last_seen && __sync_val_compare_and_swap(&flow->last_seen, last_seen, now) &&
+                   same_tuple(&flow->served, served)
+               ? flow
+               : NULL;
+}
+
+/* Renews the flow of a served tuple and copies it to packet->flow. */
+static __noinline struct flow *load_flow(struct packet *packet, const struct tuple *served) {
+    struct flow *flow = renew_flow(served, packet->now);
+    if (!flow)
         return NULL;
     packet->flow = *flow;
     packet->has_flow = true;

@@ -5,7 +5,7 @@
 
 static __always_inline const __u8 *guard_of(__u64 hop, const struct address *address, __u64 role) {
     struct guard guard = {.hop = hop, .address = *address, .role = role};
-    return bpf_map_lookup_elem(&guards, &guard);
+    return FIND(guards, &guard);
 }
 
 static __always_inline bool is_guarded(__u64 hop, const struct address *address, __u64 role) {

@@ -34,6 +34,10 @@ static __always_inline __u32 past_producers_first(__u64 handshake, __u32 number)
     return (number - ((__u32)handshake >> 2)) % AHEAD_AT_MOST;
 }
 
+static __always_inline bool may_meet_cookie(const struct details *kept, __u64 now) {
+    return kept->opened + COOKIE_LIFETIME_NS > now;
+}
+
 static __always_inline bool names_caller(const struct packet *packet) {
     return packet->route.flags & ROUTE_NAMES_CALLER && packet->header.protocol == IPPROTO_TCP;
 }
@@ -41,7 +45,7 @@ static __always_inline bool names_caller(const struct packet *packet) {
 static __always_inline enum outcome begin_handshake(struct __sk_buff *skb, struct packet *packet,
                                                     struct details *kept) {
     struct header *header = &packet->header;
-    struct caller *caller = bpf_map_lookup_elem(&callers, &packet->route.id);
+    struct caller *caller = FIND(callers, &packet->route.id);
     if (!caller)
         return OUTCOME_NO_INTERFACE;
     kept->handshake = ENDED;
@@ -90,7 +94,7 @@ static __always_inline enum outcome send_header(struct __sk_buff *skb, struct pa
 __noinline int name_request(struct __sk_buff *skb) {
     CURRENT_PACKET(OUTCOME_FAILED);
     const struct header *header = &packet->header;
-    struct details *kept = bpf_map_lookup_elem(&details, &packet->flow.served);
+    struct details *kept = FIND(details, &packet->flow.served);
     if (header->piece != WHOLE || !kept)
         return header->piece == WHOLE ? OUTCOME_WITHDRAWN : OUTCOME_NO_FLOW;
     packet->naming = NAMED;
@@ -106,7 +110,7 @@ __noinline int name_request(struct __sk_buff *skb) {
     }
     switch (phase_of(handshake)) {
     case DELIVERED:
-        packet->naming = kept->opened + COOKIE_LIFETIME_NS > packet->now ? NAMED_OPEN : NAMED;
+        packet->naming = may_meet_cookie(kept, packet->now) ? NAMED_OPEN : NAMED;
         return CONTINUE;
     case ANSWERED:
         return send_header(skb, packet, kept, handshake);
@@ -122,8 +126,7 @@ __noinline int name_request(struct __sk_buff *skb) {
 __noinline int name_reply(struct __sk_buff *skb) {
     CURRENT_PACKET(OUTCOME_FAILED);
     struct header *header = &packet->header;
-    struct details *kept =
-        has_ports(header) ? bpf_map_lookup_elem(&details, &packet->flow.served) : NULL;
+    struct details *kept = has_ports(header) ? FIND(details, &packet->flow.served) : NULL;
     if (!kept)
         return CONTINUE;
     __u64 handshake = *(volatile __u64 *)&kept->handshake, next = handshake;

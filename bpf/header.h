@@ -42,6 +42,15 @@ struct header {
     __u8 protocol, piece, tcp_flags, icmp_type;
 };
 
+static __always_inline void *frame_of(const struct __sk_buff *skb) {
+    return (void *)(long)skb->data;
+}
+
+/* Whether the frame can be read in place as far as this. */
+static __always_inline bool reaches(const struct __sk_buff *skb, const void *end) {
+    return end <= (void *)(long)skb->data_end;
+}
+
 static __always_inline bool same_address(const struct address *a, const struct address *b) {
     return !((a->words[0] ^ b->words[0]) | (a->words[1] ^ b->words[1]) |
              (a->words[2] ^ b->words[2]) | (a->words[3] ^ b->words[3]));
@@ -50,6 +59,22 @@ static __always_inline bool same_address(const struct address *a, const struct a
 static __always_inline bool has_ports(const struct header *header) {
     return header->piece != LATER_FRAGMENT &&
            (header->protocol == IPPROTO_TCP || header->protocol == IPPROTO_UDP);
+}
+
+struct fragment_header {
+    __u8 next, reserved;
+    __be16 offset;
+    __u32 id;
+};
+
+static __always_inline __u32 network_length(const struct header *header) {
+    return header->is_ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
+}
+
+static __always_inline bool has_plain_network_header(const struct header *header) {
+    __u32 extension =
+        header->is_ipv4 || header->piece == WHOLE ? 0 : sizeof(struct fragment_header);
+    return header->transport_offset == ETH_HLEN + network_length(header) + extension;
 }
 
 static __always_inline bool is_syn(const struct header *header) {

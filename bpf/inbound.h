@@ -41,7 +41,7 @@ static __always_inline enum outcome check_answer(struct packet *packet) {
 __noinline int open_inbound(void) {
     CURRENT_PACKET(false);
     struct flow *flow = &packet->flow;
-    struct enclosure *enclosure = bpf_map_lookup_elem(&enclosures, &packet->interface.id);
+    struct enclosure *enclosure = FIND(enclosures, &packet->interface.id);
     if (!enclosure)
         return false;
     __builtin_memset(&flow->route, 0, sizeof *flow - offsetof(struct flow, route));

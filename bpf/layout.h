@@ -11,7 +11,9 @@
 #define MAX_ENCLOSURES 8192u
 /* With flows on one node. Those of any more are weighed by their consumers alone. */
 #define MAX_TENANTS 16384u
-#define MAX_FRAGMENTS 8192u
+/* Of a map that grows. */
+#define FIRST_CAPACITY 1024u
+#define BYSTANDER_PLACES 4096u
 #define SLOTS_PER_BLOCK 8u
 #define RANKS 4u
 #define TUNNEL_KEYS 4u
@@ -59,6 +61,8 @@
 #define INTERFACE_CONFINED 2u
 /* Its workload has a reserved port. */
 #define INTERFACE_RESERVES 4u
+/* No route has ever led from it or to it, so it has no guard and no flow. */
+#define INTERFACE_UNCONCERNED 8u
 /* A span's kind, if it is a prefix and has no ports. The others have their route's `bits`. */
 #define SPAN_IPV4_PREFIX 254u
 #define SPAN_IPV6_PREFIX 255u

@@ -1,6 +1,7 @@
 /* The programs: five that are attached to interfaces, and three that the agent runs. */
+#include "bystander.h"
 #include "confine.h"
-#include "report.h"
+#include "shortcut.h"
 #include "sweep.h"
 
 /* No GPL-only helper is used. */
@@ -16,13 +17,32 @@ static __always_inline bool is_dormant(void) {
 
 static __always_inline bool load_interface(const struct __sk_buff *skb, struct packet *packet) {
     __u32 ifindex = skb->ifindex;
-    return COPY_ENTRY(&packet->interface, &interfaces, &ifindex);
+    return COPY_ENTRY(&packet->interface, FIND(interfaces, &ifindex));
+}
+
+/* Returns the verdict if one of the two quick ways gives it, or else NO_SHORTCUT. */
+__noinline int try_quickly(struct __sk_buff *skb) {
+    struct glance seen;
+    /* A marked one has been here before. */
+    if (skb->mark || !glance_at(skb, &seen))
+        return NO_SHORTCUT;
+    if (!is_bystander(skb) || !is_harmless(&seen))
+        return take_shortcut(skb, &seen);
+    skb->mark = VOUCHED_MARK;
+    count_outcome(OUTCOME_PASSED);
+    return TCX_NEXT;
 }
 
 SEC("classifier")
 int from_workload(struct __sk_buff *skb) {
+    int verdict = try_quickly(skb);
+    if (verdict != NO_SHORTCUT)
+        return verdict;
     struct packet *packet = start_packet();
-    if (!packet || !load_interface(skb, packet) || is_dormant())
+    if (!packet)
+        return TCX_NEXT;
+    packet->epoch = current_epoch();
+    if (!load_interface(skb, packet) || is_dormant())
         return TCX_NEXT;
     packet->from = packet->interface.id;
     packet->is_returned = skb->mark == RETURNED_MARK;
@@ -47,18 +67,25 @@ int from_workload(struct __sk_buff *skb) {
         outcome = OUTCOME_BAD_SENDER;
     if (outcome == OUTCOME_PASSED && standing & INTERFACE_VOUCHED)
         skb->mark |= VOUCHED_MARK;
+    if (packet->is_settled && (outcome == OUTCOME_REQUEST || outcome == OUTCOME_REPLY))
+        leave_shortcut(skb->ifindex);
     return finish(outcome);
 }
 
 /* It never changes a packet, and stops only those for a reserved port. */
 SEC("classifier")
 int toward_workload(struct __sk_buff *skb) {
+    struct glance seen;
+    /* Should it become a producer, the ports of its connections must be known. A datagram's are
+     * learnt from the next. */
+    if (skb->mark == UNFILTERED_MARK)
+        return TCX_PASS;
+    if (is_bystander(skb) && glance_at(skb, &seen) && !(seen.tcp_flags & TCP_SYN))
+        return TCX_NEXT;
     CURRENT_PACKET(TCX_NEXT);
     const struct header *header = &packet->header;
     __u32 ifindex = skb->ifindex;
-    if (skb->mark == UNFILTERED_MARK)
-        return TCX_PASS;
-    struct interface *interface = bpf_map_lookup_elem(&interfaces, &ifindex);
+    struct interface *interface = FIND(interfaces, &ifindex);
     if (skb->mark == OUR_MARK || !interface || !read_packet(skb, &packet->header))
         return TCX_NEXT;
     if (has_ports(header) && is_own_port(header->port[SOURCE]) && !is_under_way(header)) {

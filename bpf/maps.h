@@ -29,26 +29,51 @@
 #define SPARSE_MAP(name, key_type, value_type, size)                                               \
     MAP(name, HASH, key_type, value_type, size, BPF_F_NO_PREALLOC)
 
+/* A hash map's buckets take 16 bytes for each entry that it could hold. So this kind starts small,
+ * and the agent puts a larger copy in its slot. The programs reach it only through FIND, STORE and
+ * DELETE. */
+#define GROWING_MAP(name, key_type, value_type)                                                    \
+    SPARSE_MAP(name, key_type, value_type, FIRST_CAPACITY) __attribute__((deprecated));            \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);                                                  \
+        __uint(key_size, sizeof(__u32));                                                           \
+        __uint(value_size, sizeof(__u32));                                                         \
+        __uint(max_entries, 1);                                                                    \
+        __uint(pinning, LIBBPF_PIN_BY_NAME);                                                       \
+        __array(                                                                                   \
+            values, struct {                                                                       \
+                __uint(type, BPF_MAP_TYPE_HASH);                                                   \
+                __uint(key_size, sizeof(key_type));                                                \
+                __uint(value_size, sizeof(value_type));                                            \
+                __uint(max_entries, 1);                                                            \
+                __uint(map_flags, BPF_F_NO_PREALLOC);                                              \
+            });                                                                                    \
+    } name##_slot SEC(".maps")
+
 /* Written by the agent, which also sets the sizes given as 1. */
 MAP(settings, ARRAY, __u32, struct settings, 1, 0);
-SPARSE_MAP(interfaces, __u32, struct interface, MAX_INTERFACES);
-SPARSE_MAP(workloads, __u64, struct workload, MAX_INTERFACES);
+GROWING_MAP(interfaces, __u32, struct interface);
+GROWING_MAP(workloads, __u64, struct workload);
 SPARSE_MAP(nodes, __u64, struct node, MAX_NODES);
-SPARSE_MAP(peers, struct address, struct peer, MAX_NODES);
+GROWING_MAP(peers, struct address, struct peer);
 /* From the first bytes of a node's public key to its address. */
-SPARSE_MAP(peer_keys, __u64, struct address, 2 * MAX_NODES);
-SPARSE_MAP(routes, struct route_key, struct route, 1);
-SPARSE_MAP(guards, struct guard, __u8, 1);
+GROWING_MAP(peer_keys, __u64, struct address);
+GROWING_MAP(routes, struct route_key, struct route);
+GROWING_MAP(guards, struct guard, __u8);
 /* A trie takes no memory for entries that it could hold. */
 MAP(spans, LPM_TRIE, struct span, struct route_key, 1 << 24, BPF_F_NO_PREALLOC);
 /* By route. */
-SPARSE_MAP(callers, __u64, struct caller, 1);
+GROWING_MAP(callers, __u64, struct caller);
 /* By an interface's ID. */
-SPARSE_MAP(enclosures, __u32, struct enclosure, MAX_ENCLOSURES);
-SPARSE_MAP(counters, __u64, struct counters, 1);
-SPARSE_MAP(sets, __u64, struct set, MAX_SETS);
-SPARSE_MAP(picks, struct pick_key, __u64, MAX_MEMBERS);
-SPARSE_MAP(members, struct member_key, struct member, MAX_MEMBERS);
+GROWING_MAP(enclosures, __u32, struct enclosure);
+GROWING_MAP(counters, __u64, struct counters);
+GROWING_MAP(sets, __u64, struct set);
+GROWING_MAP(picks, struct pick_key, __u64);
+GROWING_MAP(members, struct member_key, struct member);
+/* It changes after anything else that the agent writes. See shortcut.h. */
+MAP(epoch, ARRAY, __u32, __u64, 1, 0);
+/* At its remainder, the ifindex of each workload whose packets need only be vouched for. */
+MAP(bystanders, ARRAY, __u32, __u32, BYSTANDER_PLACES, 0);
 /* From an interface's ID to its ifindex. The kernel itself deletes the entry of a device that goes,
  * so nothing is ever sent to a later device with the same ifindex, even with the agent dead. */
 MAP(devices, DEVMAP_HASH, __u32, __u32, MAX_INTERFACES, 0);
@@ -58,7 +83,7 @@ MAP(devices, DEVMAP_HASH, __u32, __u32, MAX_INTERFACES, 0);
  */
 SPARSE_MAP(flows, struct tuple, struct flow, 1);
 SPARSE_MAP(choices, struct tuple, struct tuple, 1);
-SPARSE_MAP(details, struct tuple, struct details, 1);
+GROWING_MAP(details, struct tuple, struct details);
 SPARSE_MAP(blocks, __u32, struct block, 1);
 SPARSE_MAP(accounts, __u32, __u64, MAX_INTERFACES);
 SPARSE_MAP(tenants, __u32, __u64, MAX_TENANTS);
@@ -68,13 +93,18 @@ MAP(rate_limits, LRU_HASH, __u64, __u64, 4096, 0);
 /* Tuples on which a workload has had traffic that is not ours. */
 MAP(direct_ports, LRU_HASH, struct tuple, __u8, 8192, 0);
 /* By route. The agent deletes an entry with its route. */
-SPARSE_MAP(affinities, __u64, struct affinity, 1);
+GROWING_MAP(affinities, __u64, struct affinity);
 /* The ports at which a producer's socket has been seen from the host. */
-MAP(visible_ports, LRU_HASH, struct port_key, __u8, 4096, 0);
+MAP(visible_ports, LRU_HASH, struct port_key, __u8, 1, 0);
 MAP(shuns, LRU_HASH, __u64, struct shun, 1024, 0);
-/* A datagram's fragments arrive microseconds apart, too soon for a flood to evict its entry. */
-MAP(fragments, LRU_HASH, struct fragment_key, struct fragment, MAX_FRAGMENTS, 0);
-MAP(outcomes, PERCPU_ARRAY, __u32, __u64, OUTCOME_COUNT, 0);
+/* A datagram's fragments arrive microseconds apart, too soon for a flood to evict its entry. The
+ * agent sets its size. */
+MAP(fragments, LRU_HASH, struct fragment_key, struct fragment, 1, 0);
+/* The nodes that requests have gone to since the agent last looked, and whether a reply has come.
+ */
+SPARSE_MAP(asked_nodes, __u64, __u8, 4096);
+/* The last two count the requests and the replies that took a shortcut. */
+MAP(outcomes, PERCPU_ARRAY, __u32, __u64, OUTCOME_COUNT + 2, 0);
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -88,15 +118,31 @@ static __always_inline void *only_entry(void *array) {
     return bpf_map_lookup_elem(array, &zero);
 }
 
+#define FIND(name, key)                                                                            \
+    ({                                                                                             \
+        void *map_ = only_entry(&name##_slot);                                                     \
+        map_ ? bpf_map_lookup_elem(map_, key) : NULL;                                              \
+    })
+#define STORE(name, key, value, flags)                                                             \
+    ({                                                                                             \
+        void *map_ = only_entry(&name##_slot);                                                     \
+        map_ ? bpf_map_update_elem(map_, key, value, flags) : -1;                                  \
+    })
+#define DELETE(name, key)                                                                          \
+    ({                                                                                             \
+        void *map_ = only_entry(&name##_slot);                                                     \
+        map_ ? bpf_map_delete_elem(map_, key) : -1;                                                \
+    })
+
 /* The kernel may hand a replaced entry's memory to another while it is being read. A copy therefore
  * counts only if the key still leads to that memory afterwards. */
-#define COPY_ENTRY(copy, map, key)                                                                 \
+#define COPY_ENTRY(copy, lookup)                                                                   \
     ({                                                                                             \
-        typeof(copy) entry_ = bpf_map_lookup_elem(map, key), now_ = NULL;                          \
+        typeof(copy) entry_ = lookup, now_ = NULL;                                                 \
         for (int attempt_ = 0; entry_ && attempt_ < 2; attempt_++) {                               \
             *(copy) = *entry_;                                                                     \
             barrier();                                                                             \
-            now_ = bpf_map_lookup_elem(map, key);                                                  \
+            now_ = lookup;                                                                         \
             if (now_ == entry_)                                                                    \
                 break;                                                                             \
             entry_ = now_;                                                                         \

@@ -27,6 +27,7 @@ __noinline int match_reply(void) {
     if (!flow)
         return OUTCOME_PASSED;
     packet->direction = TO_CONSUMER;
+    packet->is_settled = packet->flow.packets[TO_CONSUMER];
     enum outcome outcome = check_flow();
     if (outcome == OUTCOME_PASSED ? packet->is_answer : outcome != OUTCOME_BAD_GRANT)
         note_packet(flow, &packet->header, TO_CONSUMER);
@@ -103,7 +104,9 @@ __noinline int match_request(struct __sk_buff *skb) {
           known = *consumers_socket(&packet->flow);
     bool is_another = socket && known && socket != known;
     enum outcome outcome;
-    if (is_valid && (is_tcp ? !is_syn(header) : !is_another && is_still_usable(skb, packet))) {
+    packet->is_settled =
+        is_valid && (is_tcp ? !is_syn(header) : !is_another && is_still_usable(skb, packet));
+    if (packet->is_settled) {
         outcome = check_sender(packet);
     } else {
         outcome = start_flow(skb, packet, !is_valid || (is_tcp && is_closed(&packet->flow)));
@@ -136,6 +139,8 @@ __noinline int match_request(struct __sk_buff *skb) {
             *consumers_socket(flow) = socket;
         if (packet->flow.served.hop & TUNNEL_PRODUCER_HOP)
             *producers_node(&packet->flow) = packet->member.node;
+        else
+            *is_abandoned(&packet->flow) = false;
     }
     flow->return_to = packet->flow.return_to;
     return CONTINUE;

@@ -100,12 +100,12 @@ __noinline int find_port(bool only_ours) {
 __noinline int begin_details(bool is_new) {
     CURRENT_PACKET(0);
     struct details fresh = {.opened = packet->now, .consumer = packet->route.consumer};
-    struct details *kept = bpf_map_lookup_elem(&details, &packet->flow.served);
+    struct details *kept = FIND(details, &packet->flow.served);
     if (kept && is_new && !packet->has_opened)
         tell_of_end(&packet->flow, kept, packet->now);
     if (kept && !is_new)
         return 0;
-    return bpf_map_update_elem(&details, &packet->flow.served, &fresh, BPF_ANY);
+    return STORE(details, &packet->flow.served, &fresh, BPF_ANY);
 }
 
 /* Opens a flow to the producer that was picked, or returns to the one that the socket had with it.
@@ -140,9 +140,12 @@ __noinline int open_flow(bool is_new) {
         (route->flags & ROUTE_NAMES_CALLER || is_observed()))
         begin_details(is_new);
     struct tuple *chosen = bpf_map_lookup_elem(&choices, &flow->dialled);
-    if (!chosen || !same_tuple(chosen, &flow->served))
-        bpf_map_update_elem(&choices, &flow->dialled, &flow->served,
-                            chosen ? BPF_ANY : BPF_NOEXIST);
+    if (chosen && same_tuple(chosen, &flow->served))
+        return CONTINUE;
+    struct flow *former = chosen ? bpf_map_lookup_elem(&flows, chosen) : NULL;
+    if (former && !is_remote(former->dialled.hop | former->served.hop))
+        *is_abandoned(former) = true;
+    bpf_map_update_elem(&choices, &flow->dialled, &flow->served, chosen ? BPF_ANY : BPF_NOEXIST);
     return CONTINUE;
 }
 

@@ -4,7 +4,7 @@
  * peer on another node, so local and remote paths share all of their logic. */
 #pragma once
 
-#include "header.h"
+#include "rewrite.h"
 
 #define SECOND_NS 1000000000ull
 
@@ -50,7 +50,14 @@ struct packet {
         bool is_header, is_behind_header;
         /* It is part of a connection that another has opened to an enclosed pod. */
         bool is_answer;
+        /* Its flow has carried one like it before, so more are likely. */
+        bool is_settled;
+        bool has_seen_socket;
+        /* By `rewrite`, as an ordinary packet is. */
+        bool is_rewritten;
     };
+    /* As it was before anything else was read. */
+    __u64 epoch;
     /* The outer addresses, if the packet came from another node. */
     struct address outer[2];
     /* For a flow with an end on another node: that end's SID or node, and this end's SID. */
@@ -64,6 +71,7 @@ struct packet {
     struct flow flow;
     /* The key that a flow is looked up by. */
     struct tuple tuple;
+    struct rewrite rewrite;
     struct route_key key;
     struct route route;
     struct member member;

@@ -18,7 +18,7 @@ enum reachability {
 
 /* Copied and checked for the same reason as a route. */
 static __always_inline bool load_workload(struct packet *packet, __u64 id) {
-    volatile struct workload *workload = bpf_map_lookup_elem(&workloads, &id);
+    volatile struct workload *workload = FIND(workloads, &id);
     if (!workload)
         return false;
     packet->workload = *(struct workload *)workload;
@@ -33,7 +33,7 @@ static __always_inline bool load_own_sid(struct packet *packet, __u64 id) {
 
 static __always_inline bool load_member(struct packet *packet, __u64 set, __u64 workload) {
     struct member_key key = {.set = set, .workload = workload};
-    if (set && COPY_ENTRY(&packet->member, &members, &key))
+    if (set && COPY_ENTRY(&packet->member, FIND(members, &key)))
         return true;
     packet->member = (struct member){};
     return !set;
@@ -54,7 +54,7 @@ __noinline long reach(__u64 producer, __u64 grant) {
         packet->peer = packet->member.address;
         return load_own_sid(packet, packet->route.consumer) ? grant : 0;
     }
-    if (!COPY_ENTRY(&packet->node, &nodes, &packet->member.node))
+    if (!COPY_ENTRY(&packet->node, bpf_map_lookup_elem(&nodes, &packet->member.node)))
         return 0;
     packet->peer = packet->node.address;
     return TUNNEL_PRODUCER_HOP | producer;
@@ -73,14 +73,13 @@ static __always_inline bool keep_producer(struct packet *packet) {
     return (__u64)reach(flow->producer, hop) == hop;
 }
 
-/* The state of the producer's socket that a packet of packet->flow from this port would reach, or
- * 0. */
-__noinline int socket_state(struct __sk_buff *skb, __u32 client_port) {
-    CURRENT_PACKET(0);
-    const struct tuple *served = &packet->flow.served;
+/* The state of the producer's socket that a packet from this port would reach, or 0. */
+static __always_inline int socket_state(struct __sk_buff *skb, const struct tuple *served,
+                                        __u32 namespace, __be16 client_port) {
+    bool is_ipv4 = is_ipv4_mapped(&served->service);
     struct bpf_sock_tuple tuple = {};
-    __u32 size = packet->header.is_ipv4 ? sizeof tuple.ipv4 : sizeof tuple.ipv6;
-    if (packet->header.is_ipv4) {
+    __u32 size = is_ipv4 ? sizeof tuple.ipv4 : sizeof tuple.ipv6;
+    if (is_ipv4) {
         tuple.ipv4.saddr = served->client.words[3];
         tuple.ipv4.daddr = served->service.words[3];
         tuple.ipv4.sport = client_port;
@@ -91,8 +90,7 @@ __noinline int socket_state(struct __sk_buff *skb, __u32 client_port) {
         tuple.ipv6.sport = client_port;
         tuple.ipv6.dport = served->service_port;
     }
-    __u32 namespace = packet->workload.namespace;
-    bool is_tcp = packet->flow.dialled.protocol == IPPROTO_TCP;
+    bool is_tcp = served->protocol == IPPROTO_TCP;
     struct bpf_sock *socket = is_tcp ? bpf_skc_lookup_tcp(skb, &tuple, size, namespace, 0)
                                      : bpf_sk_lookup_udp(skb, &tuple, size, namespace, 0);
     if (!socket)
@@ -117,7 +115,10 @@ __noinline int has_crashed(struct __sk_buff *skb) {
     bool was_visible = bpf_map_lookup_elem(&visible_ports, &port);
     const struct tuple *served = &packet->flow.served;
     /* A UDP server may have a socket for each client. A new connection needs a listener. */
-    if (!socket_state(skb, served->protocol == IPPROTO_UDP ? served->client_port : 0))
+    packet->has_seen_socket =
+        socket_state(skb, served, packet->workload.namespace,
+                     served->protocol == IPPROTO_UDP ? served->client_port : 0);
+    if (!packet->has_seen_socket)
         return was_visible;
     if (!was_visible)
         bpf_map_update_elem(&visible_ports, &port, &seen, BPF_ANY);
@@ -155,7 +156,7 @@ static __always_inline bool choose(struct packet *packet, __u64 set, __u64 produ
 __noinline int try_pick(struct __sk_buff *skb, __u32 rank, __u32 index) {
     CURRENT_PACKET(OUT_OF_REACH);
     struct pick_key key = {.set = packet->route.picks, .rank = rank, .index = index};
-    __u64 *producer = bpf_map_lookup_elem(&picks, &key);
+    __u64 *producer = FIND(picks, &key);
     if (!producer || !choose(packet, key.set, *producer))
         return OUT_OF_REACH;
     return is_doubtful(skb) ? DOUBTFUL : IN_REACH;
@@ -183,7 +184,7 @@ __noinline int pick_producer(struct __sk_buff *skb, __u32 seed) {
     if (route->producer)
         return choose(packet, route->pool, route->producer) ? CONTINUE : OUTCOME_NO_INTERFACE;
 
-    struct set *set = bpf_map_lookup_elem(&sets, &route->picks);
+    struct set *set = FIND(sets, &route->picks);
     if (!set)
         return OUTCOME_NO_PRODUCER;
     if (route->flags & ROUTE_PICKS_EACH_DATAGRAM && packet->flow.dialled.protocol == IPPROTO_UDP)
@@ -211,7 +212,7 @@ __noinline int pick_producer(struct __sk_buff *skb, __u32 seed) {
 
 /* Whether the member that was last loaded may have new flows. */
 static __always_inline bool is_wanted(const struct packet *packet) {
-    struct set *set = bpf_map_lookup_elem(&sets, &packet->route.picks);
+    struct set *set = FIND(sets, &packet->route.picks);
     __u32 rank = packet->member.rank;
     if (!set || rank >= RANKS)
         return false;

@@ -3,12 +3,17 @@
 
 #include "flow.h"
 
+static __always_inline void count_outcome(__u32 outcome) {
+    __u64 *total = bpf_map_lookup_elem(&outcomes, &outcome);
+    if (total)
+        *total += 1;
+}
+
 static __always_inline void count_bytes(const struct packet *packet, struct counters *route) {
     enum direction direction = packet->direction == TO_CONSUMER;
     if (route && packet->bytes)
         __sync_fetch_and_add(&route->bytes[direction], packet->bytes);
-    struct details *kept =
-        route && is_observed() ? bpf_map_lookup_elem(&details, &packet->flow.served) : NULL;
+    struct details *kept = route && is_observed() ? FIND(details, &packet->flow.served) : NULL;
     if (!kept)
         return;
     __sync_fetch_and_add(&kept->bytes[direction], packet->bytes);
@@ -21,16 +26,13 @@ static __always_inline void count_bytes(const struct packet *packet, struct coun
 
 __noinline int finish(__u32 outcome) {
     CURRENT_PACKET(TCX_DROP);
-    __u64 *total = bpf_map_lookup_elem(&outcomes, &outcome);
-    if (total)
-        *total += 1;
+    count_outcome(outcome);
     if (outcome == OUTCOME_PASSED)
         return TCX_NEXT;
 
     bool is_carried =
         outcome == OUTCOME_REQUEST || outcome == OUTCOME_REPLY || outcome == OUTCOME_SPLIT;
-    struct counters *route =
-        packet->route_id ? bpf_map_lookup_elem(&counters, &packet->route_id) : NULL;
+    struct counters *route = packet->route_id ? FIND(counters, &packet->route_id) : NULL;
     if (route && outcome == OUTCOME_REQUEST)
         __sync_fetch_and_add(&route->requests, 1);
     else if (route && outcome == OUTCOME_REPLY)

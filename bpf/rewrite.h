@@ -56,6 +56,66 @@ static __noinline long set_port(struct __sk_buff *skb, struct header *header, en
                                       header->checksum_flags | sizeof new);
 }
 
+/* All that changes in a whole TCP or UDP packet without options, worked out ahead. */
+struct rewrite {
+    struct address address[2]; /* by side */
+    __be16 port[2];
+    /* What the checksums change by. */
+    __u16 address_change, port_change;
+};
+
+static __always_inline __u16 change_between(const __u32 *old, const __u32 *new, int words) {
+    __u64 sum = 0;
+#pragma unroll
+    for (int i = 0; i < words; i++)
+        sum += (__u64)(__u32)~old[i] + new[i];
+    return fold(fold(sum) + (sum >> 32));
+}
+
+/* `to` is the flow as the packet's receiver knows it. */
+static __always_inline void plan_rewrite(struct rewrite *rewrite, const struct header *header,
+                                         const struct tuple *to, bool is_request) {
+    rewrite->address[SOURCE] = *(is_request ? &to->client : &to->service);
+    rewrite->address[DESTINATION] = *(is_request ? &to->service : &to->client);
+    rewrite->port[SOURCE] = is_request ? to->client_port : to->service_port;
+    rewrite->port[DESTINATION] = is_request ? to->service_port : to->client_port;
+    rewrite->address_change = change_between((void *)header->address, (void *)rewrite->address, 8);
+    rewrite->port_change = change_between((void *)header->port, (void *)rewrite->port, 1);
+}
+
+static __always_inline long apply_rewrite(struct __sk_buff *skb, const struct rewrite *rewrite,
+                                          bool is_ipv4, __u8 protocol) {
+    const struct iphdr *ip = frame_of(skb) + ETH_HLEN;
+    __u32 transport_at = ETH_HLEN + (is_ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr));
+    long error = -1;
+    if (!is_ipv4) {
+        error =
+            bpf_skb_store_bytes(skb, ETH_HLEN + offsetof(struct ipv6hdr, saddr), rewrite->address,
+                                sizeof rewrite->address, BPF_F_RECOMPUTE_CSUM)
+                ?: bpf_skb_store_bytes(skb, transport_at, rewrite->port, sizeof rewrite->port, 0);
+    } else if (reaches(skb, ip + 1)) {
+        struct {
+            __u8 ttl, protocol;
+            __u16 check;
+            __be32 source, destination;
+            __be16 port[2];
+        } changed = {
+            ip->ttl,
+            ip->protocol,
+            ~fold((__u16)~ip->check + rewrite->address_change),
+            rewrite->address[SOURCE].words[3],
+            rewrite->address[DESTINATION].words[3],
+            {rewrite->port[SOURCE], rewrite->port[DESTINATION]},
+        };
+        error = bpf_skb_store_bytes(skb, ETH_HLEN + offsetof(struct iphdr, ttl), &changed,
+                                    sizeof changed, 0);
+    }
+    bool is_udp = protocol == IPPROTO_UDP;
+    __u32 checksum_at = transport_at + (is_udp ? 6 : 16), flags = is_udp ? BPF_F_MARK_MANGLED_0 : 0;
+    return error ?: bpf_l4_csum_replace(skb, checksum_at, 0, rewrite->address_change, flags | BPF_F_PSEUDO_HDR)
+                 ?: bpf_l4_csum_replace(skb, checksum_at, 0, rewrite->port_change, flags);
+}
+
 enum tcp_number { SEQUENCE = 4, ACKNOWLEDGMENT = 8 };
 
 static __noinline long set_number(struct __sk_buff *skb, struct header *header,

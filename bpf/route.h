@@ -28,7 +28,7 @@ static __always_inline bool assume_route(struct packet *packet) {
  * copied, and the copy counts only if the entry still has its key afterwards. */
 static __noinline bool copy_route(struct packet *packet) {
     for (int attempt = 0; attempt < 2; attempt++) {
-        struct route *route = bpf_map_lookup_elem(&routes, &packet->key);
+        struct route *route = FIND(routes, &packet->key);
         if (!route)
             break;
         packet->route = *route;

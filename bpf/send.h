@@ -22,12 +22,13 @@ static __always_inline long read_return_macs(struct __sk_buff *skb, void *macs) 
 }
 
 /* Going straight to a veth's other end skips a queue and the filters on this end. */
-static __noinline bool send_with_macs(struct __sk_buff *skb, const void *macs, __u32 ifindex,
-                                      bool has_peer) {
+static __always_inline bool send_with_macs(struct __sk_buff *skb, const void *macs, __u32 ifindex,
+                                           bool has_peer) {
     if (bpf_skb_store_bytes(skb, 0, macs, 2 * ETH_ALEN, 0))
         return false;
     if (has_peer) {
-        bpf_skb_change_type(skb, PACKET_FOR_THIS_HOST);
+        if (skb->pkt_type != PACKET_FOR_THIS_HOST)
+            bpf_skb_change_type(skb, PACKET_FOR_THIS_HOST);
         return bpf_redirect_peer(ifindex, 0) == TCX_REDIRECT;
     }
     skb->mark = OUR_MARK;

@@ -11,22 +11,6 @@
  * offload, after which a device would overwrite some of a fragment's bytes. */
 #define OFFLOAD_PULL 128
 
-struct fragment_header {
-    __u8 next, reserved;
-    __be16 offset;
-    __u32 id;
-};
-
-static __always_inline __u32 network_length(const struct header *header) {
-    return header->is_ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
-}
-
-static __always_inline bool has_plain_network_header(const struct header *header) {
-    __u32 extension =
-        header->is_ipv4 || header->piece == WHOLE ? 0 : sizeof(struct fragment_header);
-    return header->transport_offset == ETH_HLEN + network_length(header) + extension;
-}
-
 /* Not a batch, and with no options that each fragment would need. */
 static __always_inline bool can_split(const struct __sk_buff *skb, const struct header *header) {
     return !skb->gso_size && !is_icmp(header) && has_plain_network_header(header);

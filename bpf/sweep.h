@@ -48,7 +48,8 @@ __noinline int reset_end(struct __sk_buff *skb, bool is_consumer) {
         return 0;
     skb->mark = UNFILTERED_MARK;
     if (is_tunnelled(hop)) {
-        if (!is_consumer && !COPY_ENTRY(&packet->node, &nodes, producers_node(flow)))
+        if (!is_consumer &&
+            !COPY_ENTRY(&packet->node, bpf_map_lookup_elem(&nodes, producers_node(flow))))
             return 0;
         packet->peer = *(is_consumer ? &flow->return_to : &packet->node.address);
         copy_to_tunnel(skb, is_consumer ? TUNNEL_REPLY : TUNNEL_REQUEST, flow->producer,

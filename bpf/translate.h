@@ -13,6 +13,13 @@ __noinline int translate(struct __sk_buff *skb) {
     struct tuple *to = is_request ? &packet->flow.served : &packet->flow.dialled;
     struct header *header = &packet->header, *quoted = &packet->quoted;
 
+    packet->is_rewritten = header->piece == WHOLE && has_ports(header) &&
+                           has_plain_network_header(header) &&
+                           reaches(skb, frame_of(skb) + ETH_HLEN + sizeof(struct iphdr));
+    if (packet->is_rewritten) {
+        plan_rewrite(&packet->rewrite, header, to, is_request);
+        return apply_rewrite(skb, &packet->rewrite, header->is_ipv4, header->protocol) != 0;
+    }
     if (set_address(skb, header, service, &to->service, BPF_F_PSEUDO_HDR) ||
         set_address(skb, header, client, &to->client, BPF_F_PSEUDO_HDR))
         return true;

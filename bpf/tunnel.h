@@ -9,7 +9,7 @@
 __noinline int load_remote(void) {
     CURRENT_PACKET(false);
     for (int attempt = 0; attempt < 2; attempt++) {
-        struct peer *peer = bpf_map_lookup_elem(&peers, &packet->peer);
+        struct peer *peer = FIND(peers, &packet->peer);
         if (!peer)
             break;
         packet->remote = *peer;
@@ -58,7 +58,7 @@ static __always_inline __u64 pinged_node(struct __sk_buff *skb) {
 
 static __always_inline void send_ping(struct __sk_buff *skb, struct packet *packet) {
     __u64 id = pinged_node(skb);
-    if (!COPY_ENTRY(&packet->node, &nodes, &id))
+    if (!COPY_ENTRY(&packet->node, bpf_map_lookup_elem(&nodes, &id)))
         return;
     packet->peer = packet->node.address;
     packet->header.is_ipv4 = false;

@@ -113,7 +113,7 @@ static __always_inline bool poses_as_vxlan(struct __sk_buff *skb, const struct p
     if (!TUNNEL_PORT || header->protocol != IPPROTO_UDP || !has_ports(header))
         return false;
     if (header->port[DESTINATION] == bpf_htons(TUNNEL_PORT) &&
-        bpf_map_lookup_elem(&peers, &header->address[DESTINATION]))
+        FIND(peers, &header->address[DESTINATION]))
         return true;
     __be32 vxlan[2];
     __u32 start = header->transport_offset + UDP_HEADER_LENGTH;

@@ -45,6 +45,6 @@ static __always_inline bool leave_wireguard(struct __sk_buff *skb, struct packet
         .naming = bpf_be64_to_cpu(half_of(&outer.source, 1)) >> 32,
         .kind = rest >> SUBJECT_BITS,
     };
-    return COPY_ENTRY(&packet->outer[SOURCE], &peer_keys, &key) &&
+    return COPY_ENTRY(&packet->outer[SOURCE], FIND(peer_keys, &key)) &&
            !pull_outer(skb, outer.next == IPPROTO_IPIP);
 }

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use lab::dns::{self, WHOAMI};
 use lab::objects::Object;
 use lab::pods::{route, service, slices};
-use lab::{Background, Family::V4, Lab, Pod, Process, assets, eventually};
+use lab::{Agent, Background, Family::V4, Lab, Node, Pod, Process, assets, eventually};
 use serde_json::json;
 
 use crate::report::{Report, Samples};
-use crate::{BINARY, churn, kube_proxy};
+use crate::{BINARY, churn, kube_proxy, large_cluster, pods, site};
 
 const CLUSTER_IP: &str = "10.96.0.53";
 /// With one of two producers dead, so many answers in a row do not come by chance.
@@ -59,6 +59,8 @@ pub fn run(report: &mut Report) {
     let _proxy = kube_proxy::start(&lab, &nodes[0], "nftables", &[]);
     let agents = nodes.each_ref().map(|node| lab.pod_agent(node).as_shipped().start());
 
+    let _crowd = add_crowd(&lab, &nodes[0], &agents[0], report);
+
     let servers = [V4.frontend(), (CLUSTER_IP.parse::<std::net::IpAddr>().unwrap(), 53).into()];
     let is_far_answering = |server| {
         eventually(|| {
@@ -77,7 +79,7 @@ pub fn run(report: &mut Report) {
     let ours: Samples = (0..report.scaled(10)).map(fail).collect();
     let result = format!("p50 {:.1} s, worst {:.1} s", ours.median(), ours.percentile(100));
     report.row(
-        "New flows leave a silent node",
+        "New flows leave a silent node, among those",
         "at most 3 s",
         result,
         Some(ours.percentile(100) <= 3.0),
@@ -99,6 +101,44 @@ pub fn run(report: &mut Report) {
         format!("{ours:.1} s, against kube-proxy's {theirs:.1} s"),
     );
     drop(agents);
+}
+
+/// Gives the pods a route to a producer on each of 5,000 more nodes. One real node answers for all of them.
+fn add_crowd(lab: &Lab, home: &Node, agent: &Agent, report: &mut Report) -> (Agent, Node) {
+    let stand_in = lab.pod_node("stand-in");
+    stand_in.netns.run(&format!(
+        "nft add table ip crowd ; add chain ip crowd in {{ type nat hook prerouting priority -100 ; }} ;
+        add rule ip crowd in ip daddr 10.200.0.0/16 dnat to {}",
+        stand_in.address
+    ));
+    home.netns.ip(&format!("route add 10.200.0.0/16 via {}", stand_in.address));
+    let stand_ins_agent = lab.pod_agent(&stand_in).as_shipped().start();
+    let service = lab.api.apply(&pods::nth_service(0));
+    site::apply_all(lab, (0..pods::NODES).map(large_cluster::nth_record));
+    site::apply_all(
+        lab,
+        (0..pods::NODES).step_by(100).map(|first| pods::slice_of(&service, first, 100, 100)),
+    );
+    lab.api.apply(&pods::nth_route(0, "shop"));
+
+    // Each ping is answered, and each answer counted. So are the few pings of the other real node.
+    let answers = || agent.metric(r#"serviceroute_packets_total{outcome="peer_check"}"#);
+    let began = answers();
+    lab::until(answers, |&count| count > began + pods::NODES as f64);
+    sleep(Duration::from_secs(3));
+    let before = answers();
+    sleep(Duration::from_secs(10));
+    let [peers, silent] =
+        ["", "_unreachable"].map(|end| agent.metric(&format!("serviceroute_tunnel_peers{end}")));
+    assert!(peers > pods::NODES as f64 && silent == 0.0, "{silent} of {peers} peers are silent");
+    report.within(
+        "Tunnel checks when idle, with a producer on each of 5,000 nodes",
+        10.0,
+        (answers() - before) / 10.0,
+        "a second",
+        "",
+    );
+    (stand_ins_agent, stand_in)
 }
 
 /// What a kubelet does to be taken for alive.

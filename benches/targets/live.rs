@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use lab::objects::{API_VERSION, KINDS, Object};
-use lab::{Agent, Background, Metrics, until};
+use lab::{Agent, Background, Metrics, Node, until};
 use serde_json::Value;
 
 use crate::report::{Report, Samples, mebibytes, milliseconds};
@@ -31,7 +31,7 @@ fn under_churn(site: &Site, report: &mut Report) -> (Agent, Samples) {
     let others = events() - before - 3.0 * floor.0.len() as f64;
     let rates = [others / started.elapsed().as_secs_f64(), site.shape.churn as f64];
     report.at_least(&format!("The churn that was kept up, {name}"), 0.9, rates, "writes/s");
-    for (percent, limit) in [(50, 1.2), (99, 2.0)] {
+    for (percent, limit) in [(50, if name == "small" { 1.15 } else { 1.2 }), (99, 2.0)] {
         let measure = format!("First answer against the floor, {name}, p{percent}");
         report.at_most(&measure, limit, [&answer, &floor].map(|it| it.percentile(percent)), "ms");
     }
@@ -39,7 +39,7 @@ fn under_churn(site: &Site, report: &mut Report) -> (Agent, Samples) {
 }
 
 /// The peak resident memory, and that of the kernel's maps.
-fn memory(agent: &Agent) -> [f64; 2] {
+pub fn memory(agent: &Agent, node: &Node) -> [f64; 2] {
     let files = fs::read_dir(format!("/proc/{}/fdinfo", agent.process.id())).unwrap();
     let open = files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok());
     // The agent does not keep every map open, and the programs name them all.
@@ -52,17 +52,25 @@ fn memory(agent: &Agent) -> [f64; 2] {
         ))
         .unwrap()
     };
-    let maps =
-        programs.flat_map(|id| show("prog", &id)["map_ids"].as_array().unwrap().clone()).unique();
-    let bytes: u64 =
-        maps.map(|id| show("map", &id.to_string())["bytes_memlock"].as_u64().unwrap()).sum();
+    let ids = |list: &Value| list.as_array().unwrap().iter().map(Value::to_string).collect_vec();
+    let named = programs.flat_map(|id| ids(&show("prog", &id)["map_ids"]));
+    // Those that grow are in slots, and pinned.
+    let pins = fs::read_dir(node.pin_dir()).unwrap().map(|folder| folder.unwrap().path());
+    let pins = pins
+        .filter(|folder| folder.join("settings").exists())
+        .flat_map(|folder| fs::read_dir(folder).unwrap());
+    let pinned = pins.filter_map(|pin| {
+        Some(aya::maps::MapInfo::from_pin(pin.ok()?.path()).ok()?.id().to_string())
+    });
+    let maps = named.chain(pinned).unique();
+    let bytes: u64 = maps.map(|id| show("map", &id)["bytes_memlock"].as_u64().unwrap()).sum();
     [agent.process.status("VmHWM"), bytes / 1024].map(mebibytes)
 }
 
 pub fn small(report: &mut Report) {
     let site = Site::build(cell::SMALL, report);
     let (agent, _) = under_churn(&site, report);
-    let [peak, maps] = memory(&agent);
+    let [peak, maps] = memory(&agent, &site.node);
     report.row(
         "Peak resident memory, small",
         "at most 24 MiB",
@@ -81,7 +89,7 @@ pub fn large(report: &mut Report) {
     idle(&site, &agent, report);
     {
         let _churn = site.churn();
-        let (own_floor, answer) = site.replacements();
+        let (own_floor, answer) = site.replacements(&agent);
         let measure = "The shared resolver's replacement against the floor, large, p50";
         report.at_most(measure, 2.0, [answer.median(), floor.median()], "ms");
         report.note(
@@ -94,13 +102,13 @@ pub fn large(report: &mut Report) {
         let measure = format!("Resident memory after {length:?} of all that, against before");
         report.at_most(&measure, 1.05, [resident(), before], "MiB");
     }
-    let [peak, maps] = memory(&agent);
+    let [peak, maps] = memory(&agent, &site.node);
     let result = format!("{:.1} MiB ({peak:.1} and {maps:.1})", peak + maps);
     report.row(
         "Peak resident memory plus kernel maps, large",
-        "at most 52 MiB",
+        "at most 60 MiB",
         result,
-        Some(peak + maps <= 52.0),
+        Some(peak + maps <= 60.0),
     );
     drop(agent);
     modes(&site, report);
@@ -114,7 +122,7 @@ fn only_resolver(site: &Site, report: &mut Report) {
     site.node.netns.ip(&format!("route add {}::/48 via fd99::2", lab::objects::LOCATOR));
     let agent = site.lab.agent(&site.node).as_shipped().start();
     let routes = agent.metric(r#"serviceroute_routes{installed="true"}"#);
-    let [peak, _] = memory(&agent);
+    let [peak, _] = memory(&agent, &site.node);
     let measure = "Peak resident memory, the large cell's only resolver node";
     report.row(
         measure,

@@ -2,14 +2,18 @@
 //!
 //! `cargo bench --bench targets -- [--quick] [GROUP]...`, as root. docs/performance.md has the method.
 
+mod api_server;
 mod cell;
 mod chart;
 mod churn;
+mod encrypted;
 mod events;
 mod failover;
 mod first_answer;
 mod flows;
+mod gateway;
 mod kube_proxy;
+mod large_cluster;
 mod live;
 mod lookups;
 mod packets;
@@ -52,11 +56,14 @@ enum Group {
     Replayed,
     Writes,
     Pods,
+    Cluster,
+    Agents,
     Flows,
     Failover,
     Events,
     KubeProxy,
     Packets,
+    Encrypted,
     Lookups,
 }
 
@@ -65,6 +72,7 @@ fn main() -> ExitCode {
     if let Some(job) = child {
         match job.split_once(':').unwrap() {
             ("lookups", pods) => println!("{}", lookups::in_process(pods.parse().unwrap())),
+            ("encrypted", _) => println!("{}", encrypted::in_the_guest()),
             ("plan", format) => println!("{}", replayed::plan_from_a_file(format)),
             (_, name) => println!("{}", replayed::in_process(name)),
         }
@@ -90,6 +98,9 @@ fn main() -> ExitCode {
             Group::Replayed => replayed::run,
             Group::Writes => writes::run,
             Group::Pods => pods::run,
+            Group::Cluster => large_cluster::run,
+            Group::Agents => api_server::run,
+            Group::Encrypted => encrypted::run,
             Group::Events => events::run,
             Group::Flows => flows::run,
             Group::Failover => failover::run,

@@ -12,12 +12,12 @@ use socket2::SockRef;
 
 use crate::kube_proxy::{self, MODES};
 use crate::report::Report;
-use crate::{BINARY, site};
+use crate::{BINARY, gateway, site};
 
 const ROUND: Duration = Duration::from_millis(100);
 
 /// A client, what it dials, a server and where that listens.
-type Path<'a> = (&'a Workload, SocketAddr, &'a Workload, SocketAddr);
+pub type Path<'a> = (&'a Workload, SocketAddr, &'a Workload, SocketAddr);
 /// A way to load a path, with the unit of its result.
 type Load = (fn(Path<'_>) -> f64, &'static str);
 
@@ -34,19 +34,56 @@ pub fn run(report: &mut Report) {
         .map(|(at, policies, consumers)| crowded(&lab, &nodes[at], &blue, policies, consumers));
     drop(lab.agent(&nodes[2]).as_shipped().start());
 
-    let hosts = ["routed", "tunnelled", "plain", "plain-far", MODES[0], MODES[1]]
-        .map(|name| kube_proxy::node(&lab, name));
-    let [routed, tunnelled, plain, plain_far, nftables, iptables] = hosts.each_ref().map(|node| {
-        ["client", "server"].map(|name| lab.pod(node, &format!("dns/{name}-{}", node.name)))
+    let hosts = [
+        "routed",
+        "tunnelled",
+        "plain",
+        "plain-far",
+        MODES[0],
+        MODES[1],
+        "unrouted",
+        "confining",
+        "unrouted-proxied",
+    ]
+    .map(|name| kube_proxy::node(&lab, name));
+    // Every node has two pods, so that no routing table is deeper than another.
+    let [
+        routed,
+        tunnelled,
+        plain,
+        plain_far,
+        nftables,
+        iptables,
+        bystanders,
+        [sandbox, proxy],
+        proxied_bystanders,
+    ] = hosts.each_ref().map(|node| {
+        let namespaces = match &*node.name {
+            "unrouted" | "unrouted-proxied" => ["other"; 2],
+            "confining" => ["sandboxes", "dns"],
+            _ => ["dns"; 2],
+        };
+        [0, 1].map(|end| lab.pod(node, &format!("{}/{}-{end}", namespaces[end], node.name)))
     });
     join_by_vxlan([(&hosts[2], &plain[1]), (&hosts[3], &plain_far[0])]);
     kube_proxy::add_services(&lab, &routed[1]);
-    lab.api.apply(&route("dns", "dns/s0"));
-    hosts[..2].iter().for_each(|node| drop(lab.pod_agent(node).as_shipped().start()));
-    for (number, node, pods) in [(1, &hosts[4], &nftables), (2, &hosts[5], &iptables)] {
+    lab.api.apply(
+        &route("dns", "dns/s0")
+            .set("/spec/from/namespaceSelector/matchLabels/kubernetes.io~1metadata.name", "dns"),
+    );
+    gateway::apply_routes(&lab, &proxy);
+    let agents = [0, 1, 6, 7, 8].map(|node| lab.pod_agent(&hosts[node]).as_shipped().start());
+    let server = lab::dns::Resolver::start(&routed[1], "", routed[1].backend(V4));
+    eventually(|| tunnelled[0].try_ask(V4.frontend()));
+    drop((server, agents));
+    for (number, node, mode, pods) in [
+        (1, &hosts[4], MODES[0], &nftables),
+        (2, &hosts[5], MODES[1], &iptables),
+        (3, &hosts[8], MODES[0], &proxied_bystanders),
+    ] {
         lab.api.apply(&kube_proxy::nth_slice(number, &pods[1]));
         // The rules outlive it, as ours do.
-        let _proxy = kube_proxy::start(&lab, node, &node.name, &[]);
+        let _proxy = kube_proxy::start(&lab, node, mode, &[]);
         let _server = lab::dns::Resolver::start(&pods[1], "", pods[1].backend(V4));
         eventually(|| pods[0].try_ask(kube_proxy::service_address(number)));
     }
@@ -54,8 +91,14 @@ pub fn run(report: &mut Report) {
 
     let [few_path, many_path, srv6] = [(&few[0], &few[1]), (&many[0], &many[1]), (&far, &few[1])]
         .map(|(client, server)| (&client.workload, blue.frontend, &server.workload, blue.service));
-    let [local, tunnel, forwarded, vxlan, nftables, iptables] = [
+    let [beside_kube_proxy, under_kube_proxy] =
+        [&proxied_bystanders, &nftables].map(|[client, server]| {
+            (&client.workload, server.backend(V4), &server.workload, server.backend(V4))
+        });
+    let [local, unrouted, captured, tunnel, forwarded, vxlan, nftables, iptables] = [
         (&routed[0], V4.frontend(), &routed[1]),
+        (&bystanders[0], bystanders[1].backend(V4), &bystanders[1]),
+        (&sandbox, ([203, 0, 113, 7], 443).into(), &proxy),
         (&tunnelled[0], V4.frontend(), &routed[1]),
         (&plain[0], plain[1].backend(V4), &plain[1]),
         (&plain_far[0], plain[1].backend(V4), &plain[1]),
@@ -66,13 +109,40 @@ pub fn run(report: &mut Report) {
         (&client.workload, dialled, &server.workload, server.backend(V4))
     });
 
+    // For a profile of some rows.
+    let only = regex::Regex::new(&std::env::var("ROWS").unwrap_or_default()).unwrap();
     let mut compare = |measure: &str, limit, (load, unit): Load, ours, peers: &[Path<'_>]| {
+        if !only.is_match(measure) {
+            return;
+        }
         // The faster peer is the one to beat.
         let speed = |&path: &Path<'_>| (0..5).map(|_| load(path)).sum::<f64>();
         let peer =
             peers.iter().map(|it| (speed(it), *it)).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap().1;
         report.alternated(measure, limit, unit, |side| load([ours, peer][side]));
     };
+    compare(
+        "UDP round trips between pods that no route concerns, against a node with no agent",
+        0.98,
+        ROUND_TRIPS,
+        unrouted,
+        &[forwarded],
+    );
+    compare(
+        "The same, with kube-proxy on both nodes",
+        0.98,
+        ROUND_TRIPS,
+        beside_kube_proxy,
+        &[under_kube_proxy],
+    );
+    hosts[6].netns.run("nft delete table inet serviceroute");
+    compare(
+        "The same without the fence, as where routes have only prefixes",
+        0.98,
+        ROUND_TRIPS,
+        unrouted,
+        &[forwarded],
+    );
     for (name, load) in
         [("Local TCP throughput", THROUGHPUT), ("Local UDP round trips", ROUND_TRIPS)]
     {
@@ -82,7 +152,7 @@ pub fn run(report: &mut Report) {
     let proxied = [nftables, iptables];
     compare(
         "Queries with a new port each, against kube-proxy's rules",
-        1.2,
+        1.1,
         (queries, "thousand/s"),
         local,
         &proxied,
@@ -96,7 +166,7 @@ pub fn run(report: &mut Report) {
     );
     compare(
         "Remote TCP throughput, the tunnel against a plain VXLAN route",
-        0.9,
+        0.95,
         THROUGHPUT,
         tunnel,
         &[vxlan],
@@ -107,6 +177,22 @@ pub fn run(report: &mut Report) {
         THROUGHPUT,
         srv6,
         &[vxlan],
+    );
+    compare(
+        "Short connections of a confined pod with the header, against kube-proxy's rules",
+        1.0,
+        (connections, "thousand/s"),
+        captured,
+        &proxied,
+    );
+    let _proxies = [(&proxy, true), (&plain[1], false)]
+        .map(|(pod, expects_header)| gateway::start_proxy(&lab, pod, expects_header));
+    compare(
+        "Requests through that gateway, against the same proxy dialled directly",
+        0.97,
+        (requests, "thousand/s"),
+        captured,
+        &[forwarded],
     );
 }
 
@@ -161,7 +247,7 @@ fn join_by_vxlan(ends: [(&Node, &Pod); 2]) {
     }
 }
 
-fn throughput((client, dialled, server, listening): Path<'_>) -> f64 {
+pub fn throughput((client, dialled, server, listening): Path<'_>) -> f64 {
     let listener = server.listen(listening);
     let mut stream = client.connect(dialled, PATIENCE).unwrap();
     let sink = thread::spawn(move || {
@@ -215,9 +301,28 @@ fn connections((client, dialled, server, listening): Path<'_>) -> f64 {
     rate(client, || {
         let (mut near, mut byte) = (TcpStream::connect(dialled).unwrap(), [0]);
         let (mut far, _) = listener.accept().unwrap();
-        near.write_all(&byte).and_then(|()| far.read_exact(&mut byte)).unwrap();
+        near.write_all(b"?").unwrap();
+        read_until(&mut far, b"?");
         far.write_all(&byte).and_then(|()| near.read_exact(&mut byte)).unwrap();
         SockRef::from(&near).set_linger(Some(Duration::ZERO)).unwrap();
         drop(near);
     })
+}
+
+/// Over one connection, to a proxy that is running.
+fn requests((client, dialled, ..): Path<'_>) -> f64 {
+    let mut stream = client.connect(dialled, PATIENCE).unwrap();
+    rate(client, || {
+        stream.write_all(b"GET / HTTP/1.1\r\nHost: example.com\r\n\r\n").unwrap();
+        read_until(&mut stream, b"\r\n\r\n");
+    })
+}
+
+fn read_until(stream: &mut TcpStream, end: &[u8]) {
+    let mut buffer = [0; 512];
+    while let length = stream.read(&mut buffer).unwrap()
+        && !buffer[..length].ends_with(end)
+    {
+        assert_ne!(length, 0);
+    }
 }

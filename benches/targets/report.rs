@@ -79,6 +79,13 @@ impl Report {
         self.row(measure, "report", result, None);
     }
 
+    /// A figure with a limit of its own.
+    pub fn within(&mut self, measure: &str, limit: f64, value: f64, unit: &str, detail: &str) {
+        let result =
+            format!("{value:.2} {unit}{}{detail}", if detail.is_empty() { "" } else { ", " });
+        self.row(measure, &format!("at most {limit} {unit}"), result, Some(value <= limit));
+    }
+
     pub fn at_most(&mut self, measure: &str, limit: f64, [ours, baseline]: [f64; 2], unit: &str) {
         self.ratio(
             measure,

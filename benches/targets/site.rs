@@ -155,7 +155,7 @@ impl Site {
     }
 
     /// The floor, and the first answer from the resolver that takes over, for a Single tenant.
-    pub fn replacements(&self) -> (Samples, Samples) {
+    pub fn replacements(&self, agent: &Agent) -> (Samples, Samples) {
         let (api, number) = (&self.lab.api, TIMED_TENANTS - 1);
         let consumer = api.apply(&newcomer(number));
         let watcher =
@@ -163,12 +163,16 @@ impl Site {
         let flapper = self.flapper.clone().set("/status/podName", first_answer::MARK);
         let versions = [(flapper.clone(), "flapper"), (flapper.not_ready(), "resolver-0")];
         let time = |(version, producer): &(Object, &str)| {
-            sleep(Duration::from_millis(150));
+            // The last change's acknowledgments would otherwise still be loading the server.
+            let writes =
+                || agent.metric(r#"serviceroute_status_writes_total{kind="acknowledgment"}"#);
+            while (writes(), sleep(Duration::from_millis(400))).0 + 2.0 < writes() {}
             first_answer::time(&watcher, (&self.newcomers[number], V6.frontend(), producer), || {
                 api.set_status(version)
             })
         };
-        let (floor, answer): (Vec<_>, Vec<_>) = versions.iter().cycle().take(100).map(time).unzip();
+        let (floor, answer): (Vec<_>, Vec<_>) =
+            versions.iter().cycle().take(self.newcomers.len() / 25 * 2).map(time).unzip();
         api.delete(&consumer);
         api.set_status(&self.flapper.clone().not_ready());
         (floor.into_iter().collect(), answer.into_iter().collect())

@@ -26,7 +26,7 @@ pub async fn relay(agent: Agent, mut events: Events) {
         agent.until(|state, _| (!state.observers.is_empty()).then_some(()).ok_or(None)).await;
         switch(&mut events, true);
         while agent.read(|state| !state.observers.is_empty()) {
-            let seen = std::iter::from_fn(|| events.take()).take(EVENTS_PER_STEP).collect();
+            let seen = events.take(EVENTS_PER_STEP);
             agent.update(|state, now| {
                 state.observers.publish(seen, events.take_lost(), &state.controller, now)
             });

@@ -22,6 +22,7 @@ mod probes;
 pub mod replay;
 #[cfg(target_os = "linux")]
 mod runtime;
+mod services;
 mod state;
 mod status;
 mod tasks;
@@ -122,6 +123,10 @@ pub async fn run(client: Client, settings: Settings) -> anyhow::Result<()> {
         let collection = match kind {
             Kind::NODE if settings.has_records() => {
                 tasks.spawn(nodes::follow(agent, client, &settings));
+                continue;
+            }
+            _ if services::KINDS.contains(&kind) => {
+                tasks.spawn(services::follow(agent, client, kind, settings.watch_timeout));
                 continue;
             }
             Kind::POD => all.with_fields(format!("spec.nodeName={}", settings.node)),

@@ -172,6 +172,10 @@ fn set_sandboxes(agent: &Agent, all: Option<Vec<Sandbox>>) {
 
 async fn hold(agent: &Agent, sandbox: Sandbox, allowance: &mut Duration) -> Duration {
     let (started, pod, key) = (Instant::now(), sandbox.pod(), sandbox.key.clone());
+    // A route that was written before the pod may be waiting for its Service's first list.
+    let released =
+        agent.until(|state, _| (!state.interest.is_about_to_release()).then_some(()).ok_or(None));
+    let _ = timeout(LONGEST_HOLD / 2, released).await;
     agent.update(|state, _| {
         state.controller.with(|sources, cx| sources.pods.run_sandbox(sandbox, cx))
     });

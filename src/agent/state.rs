@@ -13,6 +13,7 @@ use super::allowance::Allowances;
 use super::controller::{Controller, grantor_kind};
 use super::nodes::{Directory, RECORD};
 use super::observers::Observers;
+use super::services::Interest;
 use crate::api::{Kind, PlatformKind};
 use crate::dataplane::Dataplane;
 use crate::engine::Lane;
@@ -53,6 +54,7 @@ pub struct State {
     pub gates: BTreeSet<Gate>,
     pub watches: WatchHealth,
     pub directory: Directory,
+    pub interest: Interest,
     pub allowances: Allowances,
     /// Those who wait for a consumer's routes.
     waiters: HashMap<Key, watch::Sender<()>>,
@@ -85,6 +87,7 @@ impl State {
         directory.keys = dataplane.protection().keys;
         Self {
             directory,
+            interest: Interest::default(),
             allowances: Allowances::default(),
             node: settings.node.clone(),
             controller: Controller::of(attachments, dataplane, &mut registry),
@@ -110,6 +113,7 @@ impl State {
         if is_report && !matches!(event, Event::Failed(_)) {
             self.horizon.note_contact(now);
         }
+        let has_news = matches!(event, Event::Listed(_) | Event::Changed(_));
         let changes = self.watches.observe(kind.name(), event, now);
         self.probes_are_stale |= changes.iter().any(|change| self.concerns_probes(kind, change));
         let (outbox, writes_status) = (&mut self.outbox, !self.is_dry_run);
@@ -128,7 +132,16 @@ impl State {
             }
             self.directory.merge(update)
         });
-        self.controller.apply(updates, now);
+        if kind == Kind::ROUTE && has_news {
+            self.interest.hold(updates);
+            self.release_routes(now);
+        } else {
+            self.controller.apply(updates, now);
+        }
+    }
+
+    pub fn release_routes(&mut self, now: Timestamp) {
+        self.controller.apply(self.interest.release(), now);
     }
 
     pub fn observe_records(&mut self, event: Event<Arc<Node>>, now: Timestamp) {
@@ -170,12 +183,17 @@ impl State {
 
     /// Runs after every change.
     pub fn settle(&mut self, now: Timestamp) {
-        if !self.controller.cx.has_started && self.watches.are_synced() && self.gates.is_empty() {
+        if !self.controller.cx.has_started
+            && self.watches.are_synced()
+            && self.gates.is_empty()
+            && !self.interest.is_waiting()
+        {
             self.controller.start(now);
             self.waiters.clear();
             info!("ready");
         }
         self.controller.reconcile_inline();
+        self.controller.cx.ledger.dataplane.commit();
         let changes = std::mem::take(&mut self.controller.cx.changes);
         for ((source, key), lane) in changes.statuses.iter().filter(|_| !self.is_dry_run) {
             self.outbox.touch(grantor_kind(*source), key, *lane == Lane::Urgent, now);
@@ -204,6 +222,9 @@ impl State {
         match self.gates.first() {
             _ if self.controller.cx.has_started => Ok(()),
             Some(gate) if self.watches.are_synced() => Err(gate.to_string()),
+            None if self.watches.are_synced() => {
+                Err(self.watches.failure().unwrap_or("still listing the routes' Services".into()))
+            }
             _ => Err(self.watches.explain_unsynced()),
         }
     }

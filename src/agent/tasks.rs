@@ -3,18 +3,35 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use kube::Client;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::Agent;
-use super::state::State;
+use super::state::{Decoded, State};
 use crate::api::{GROUP, Kind};
 use crate::k8s::status::StoredStatus;
-use crate::k8s::watch::{Collection, watch};
+use crate::k8s::watch::{Collection, Event, watch};
 use crate::sources::Update;
+
+pub fn events(
+    agent: Agent,
+    client: Client,
+    kind: Kind,
+    collection: Collection,
+    watch_timeout: Duration,
+) -> impl Stream<Item = Event<Decoded>> {
+    let node = agent.read(|state| state.node.clone());
+    watch(client, collection, watch_timeout, move |key, json| {
+        let has_status = matches!(kind, Kind::POLICY | Kind::ROUTE);
+        let stored = has_status.then(|| StoredStatus::decode(kind, json, &node).map(Box::new));
+        let update = Update::decode(kind, key, json)?;
+        agent.state.lock().allowances.admit(kind, key, update.weight(json.len()))?;
+        Ok((update, stored.transpose()?))
+    })
+}
 
 pub async fn follow(
     agent: Agent,
@@ -23,15 +40,7 @@ pub async fn follow(
     collection: Collection,
     watch_timeout: Duration,
 ) {
-    let node = agent.read(|state| state.node.clone());
-    let events = watch(client, collection, watch_timeout, |key, json| {
-        let has_status = matches!(kind, Kind::POLICY | Kind::ROUTE);
-        let stored = has_status.then(|| StoredStatus::decode(kind, json, &node).map(Box::new));
-        let update = Update::decode(kind, key, json)?;
-        agent.state.lock().allowances.admit(kind, key, update.weight(json.len()))?;
-        Ok((update, stored.transpose()?))
-    });
-    let mut events = pin!(events);
+    let mut events = pin!(events(agent.clone(), client, kind, collection, watch_timeout));
     while let Some(event) = events.next().await {
         agent.update(|state, now| state.observe(kind, event, now));
         // Events that are already buffered would otherwise keep the reconciles waiting.
@@ -73,6 +82,9 @@ pub async fn tick(agent: Agent) {
     agent.started().await;
     loop {
         agent.update(|state, now| {
+            state.release_routes(now);
+            let routes = state.controller.sources.pods.store().routes();
+            state.interest.tidy(routes.map(|route| &route.service));
             let horizon = state.horizon.at(now);
             state.controller.with(|sources, cx| {
                 sources.pods.requeue_unbound_pods(cx);

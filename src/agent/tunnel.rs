@@ -1,6 +1,5 @@
 //! The tunnel's tasks: following the cluster's secret, and checking the peers.
 
-use std::collections::{HashSet, VecDeque};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -16,13 +15,11 @@ use tracing::{info, warn};
 use super::state::Gate;
 use super::{Agent, Settings};
 use crate::api::parse;
-use crate::dataplane::kernel::tunnel::{Keys, Liveness, Peers};
+use crate::dataplane::kernel::tunnel::{Keys, Peers};
 use crate::k8s::watch::{Change, Collection, Event, Failure, State, watch};
 
 const SECRET: &str = "serviceroute-tunnel";
 const SHORTEST_KEY: usize = 16;
-/// More peers than this take turns, and a silent one is then found later.
-const PEERS_PER_ROUND: usize = 250;
 
 #[derive(Clone)]
 struct Key {
@@ -116,30 +113,14 @@ async fn create(secrets: &Api<Secret>, previous: Option<Vec<u8>>) -> anyhow::Res
 
 pub async fn check_peers(agent: Agent, mut checks: Peers) {
     agent.started().await;
-    let (mut turns, mut silent, mut judged) = (VecDeque::new(), HashSet::new(), HashSet::new());
     let mut ticks = interval(Peers::INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        let peers = agent.read(|state| state.controller.peers());
-        if turns.is_empty() {
-            turns.extend(peers.iter().copied());
-        }
-        for peer in turns.drain(..turns.len().min(PEERS_PER_ROUND)) {
-            match checks.check(peer) {
-                Liveness::Unasked => continue,
-                Liveness::Answering => silent.remove(&peer),
-                Liveness::Silent => silent.insert(peer),
-            };
-            judged.insert(peer);
-        }
-        checks.retain(|peer| peers.contains(&peer));
-        [&mut silent, &mut judged]
-            .into_iter()
-            .for_each(|set| set.retain(|peer| peers.contains(peer)));
+        checks.check(&agent.read(|state| state.controller.peers()));
         agent.update(|state, _| {
-            state.controller.set_silent(silent.clone());
-            state.judged_peers.clone_from(&judged);
+            state.controller.set_silent(checks.silent.clone());
+            state.judged_peers.clone_from(&checks.judged);
         });
     }
 }

@@ -49,6 +49,8 @@ impl Kind {
     pub const REPORT: Self = Self::Platform(PlatformKind::Report);
     pub const NODE: Self = Self::Pods(PodKind::Node);
     pub const POD: Self = Self::Pods(PodKind::Pod);
+    pub const SERVICE: Self = Self::Pods(PodKind::Service);
+    pub const SLICE: Self = Self::Pods(PodKind::Slice);
 
     fn platform() -> impl Iterator<Item = Self> + Clone {
         PlatformKind::iter().map(Self::Platform)

@@ -157,6 +157,8 @@ pub struct PacketEvent {
 pub struct Usage {
     /// Packets by outcome, since the maps were created.
     pub packets: Vec<(&'static str, u64)>,
+    /// Those of them that took the fast path.
+    pub fast_packets: u64,
     /// Each map's name, entries and capacity.
     pub maps: Vec<(&'static str, usize, usize)>,
 }
@@ -218,6 +220,9 @@ pub trait Dataplane: Send {
 
     fn remove(&mut self, id: &RouteId) -> Result<(), NotInstalled>;
 
+    /// Follows any writes, and comes before they are reported. Open flows may go by what was there until then.
+    fn commit(&mut self) {}
+
     /// Whether this agent, or the one before it, has a route that admits the grant.
     fn admits(&self, grant: Grant) -> bool;
 
@@ -247,6 +252,11 @@ pub trait Dataplane: Send {
     fn device(&self, workload: WorkloadId) -> Option<Device>;
 
     fn counts(&self, id: &RouteId) -> Option<Counts>;
+
+    /// Of the routes that have carried or dropped anything.
+    fn all_counts(&self) -> Vec<(RouteId, Counts)> {
+        Vec::new()
+    }
 
     fn usage(&self) -> Usage;
 

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use tracing::debug;
 
 use super::metrics::Metrics;
-use super::{Lane, Ledger, Nodes, Part, Queue, Scope, SourceId, Subject};
+use super::{Hindrance, Lane, Ledger, Nodes, Part, Queue, Scope, SourceId, Subject};
 use crate::dataplane::NotInstalled;
 use crate::model::step::{Budget, Step};
-use crate::model::{Installation, Key, Packets, RouteId, SetId, Trouble};
+use crate::model::{Installation, Key, Packets, RouteId, SetId, Target, Trouble, WorkloadId};
 
 /// How many reconciles one event may run inline, and how many consumers each may cover.
 pub(super) const MAX_INLINE: usize = 16;
@@ -126,6 +126,20 @@ impl Context {
         self.ledger.state(id, &self.nodes)?;
         let is_hooking = id.inbound.is_none() && self.ledger.dataplane.is_hooking(id.consumer);
         if is_hooking { Err(NotInstalled::Pending) } else { Ok(()) }
+    }
+
+    /// Finds, for any consumer, the routes of which `state` would complain, and those without a producer.
+    pub fn hindered(&self) -> impl Fn(WorkloadId) -> Vec<(Target, Hindrance)> {
+        let hindered = self.ledger.hindered(&self.nodes);
+        move |consumer| {
+            let mut found = hindered(consumer);
+            if self.ledger.dataplane.is_hooking(consumer) {
+                found.extend(
+                    self.ledger.routes_of(consumer).map(|id| (id.target, Hindrance::NotInstalled)),
+                );
+            }
+            found
+        }
     }
 
     pub fn installation(&self, id: &RouteId) -> Installation {

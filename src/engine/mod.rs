@@ -27,7 +27,7 @@ use jiff::Timestamp;
 use prometheus_client::registry::Registry;
 
 pub use context::{Changes, Context};
-pub use ledger::{Ledger, Wanted};
+pub use ledger::{Hindrance, Ledger, Wanted};
 pub use queue::{Item, Lane, Part, Queue, Scope, Subject};
 pub use source::{Audited, ProducerSets, Source, SourceId, Sources};
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use aya::maps::{HashMap, Map, MapData};
+use aya::maps::{Array, HashMap, Map, MapData};
 use aya::programs::{SchedClassifier, TcAttachType, TestRun, TestRunOptions};
 use lab::{Agent, Netns, Node};
 use nix::libc::{SYS_bpf, syscall};
@@ -69,9 +69,22 @@ pub fn pinned_map<const K: usize, const V: usize>(
     node: &Node,
     name: &str,
 ) -> HashMap<MapData, [u8; K], [u8; V]> {
+    Map::HashMap(pinned(node, name)).try_into().unwrap()
+}
+
+/// Takes the name under which a larger copy would be pinned, so that growing fails as for want of memory.
+pub fn stunt(node: &Node, name: &str) {
+    fs::create_dir(node.pin_dir().join(format!("maps-v4/{name}_next"))).unwrap();
+}
+
+pub fn pinned_array<V: aya::Pod>(node: &Node, name: &str) -> Array<MapData, V> {
+    Map::Array(pinned(node, name)).try_into().unwrap()
+}
+
+fn pinned(node: &Node, name: &str) -> MapData {
     let folders = fs::read_dir(node.pin_dir()).unwrap().map(|entry| entry.unwrap().path());
-    let pin = folders.map(|folder| folder.join(name)).find(|pin| pin.exists()).unwrap();
-    Map::HashMap(MapData::from_pin(pin).unwrap()).try_into().unwrap()
+    MapData::from_pin(folders.map(|folder| folder.join(name)).find(|pin| pin.exists()).unwrap())
+        .unwrap()
 }
 
 /// Stands in for a CNI's program at the tail of tcx, until the result is dropped.

@@ -46,7 +46,7 @@ fn observe_names_both_ends_of_a_flow_and_the_reason_for_a_drop(lab: &Lab) {
         let route = if site.source == Source::Pods { "dns" } else { "blue/dns-udp-v4" };
         let expected = json!({
             "time": opened["time"], "verdict": "opened", "route": route, "consumer": "blue/web", "producer": "dns/resolver",
-            "protocol": "udp", "source": socket.local_addr().unwrap(), "destination": V4.frontend(),
+            "protocol": "udp", "source": socket.local_addr().unwrap(), "destination": V4.frontend(), "portSeen": opened["portSeen"].as_u64().unwrap(),
         });
         assert_eq!(*opened, expected);
         let fields = ["verdict", "reason", "consumer", "protocol", "destination"]

@@ -249,8 +249,17 @@ fn resources_stored_under_the_releases_crds_open_whole() {
         objects::vrf(&blue.vpc, "node-a"),
         blue.policies[0].clone().set("/status/nodes", [acknowledgment]),
     ]);
-    let stored =
-        || objects::KINDS.map(|kind| lab.api.list(&Object::collection(objects::API_VERSION, kind)));
+    let route = lab
+        .api
+        .apply(&lab::pods::route("dns", "dns/resolver").set("/spec/ports", json!([{"port": 53}])));
+    let kinds = objects::KINDS.map(|kind| (objects::API_VERSION, kind));
+    let kinds = [&kinds[..], &[(lab::pods::API_VERSION, "ClusterServiceRoute")]].concat();
+    let stored = || {
+        kinds
+            .iter()
+            .map(|(version, kind)| lab.api.list(&Object::collection(version, kind)))
+            .collect_vec()
+    };
     let plan = |binary: &Path| {
         let output = run(Command::new(binary)
             .args(["plan", "-ojson", "--kubeconfig"])
@@ -265,7 +274,13 @@ fn resources_stored_under_the_releases_crds_open_whole() {
     assert!(before.iter().all(|objects| !objects.is_empty()));
     assert_eq!(stored(), before);
     assert_kept(&planned, &plan(Path::new(BINARY)), "plan");
+    lab.api.apply(&route.set("/spec/priority", 1));
+    // These take more than they did, and say so.
+    let widened = ["addresses", "priority/description"];
     for crd in old {
+        let spec = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
+        let widened = widened.iter().filter(|_| crd.name().starts_with("clusterserviceroutes."));
+        let crd = widened.fold(crd.clone(), |crd, field| crd.without(&format!("{spec}/{field}")));
         assert_kept(&crd, new.iter().find(|it| it.name() == crd.name()).unwrap(), crd.name());
     }
 }

@@ -1,12 +1,12 @@
 //! Which device is each workload's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use super::guards::Guards;
 use super::interfaces::Interfaces;
 use super::layout::{GUARD_SOURCE, Guard, Workload};
-use super::maps::Table;
+use super::table::Table;
 use super::veths::{Inside, Veths};
 use crate::dataplane::{Device, Link, LinkEvent, NotInstalled, Via};
 use crate::model::index::{Edit, Index};
@@ -26,6 +26,8 @@ pub struct Bindings {
     /// Pods whose objects have gone, and of whose sandboxes only the veths can tell. They keep their
     /// connections as producers.
     deleted: HashMap<WorkloadId, Workload>,
+    /// Those that sets or entrances name, whether or not they are bound yet.
+    awaited: HashSet<u64>,
     /// A workload has gone or moved since this was last cleared.
     pub has_withdrawn: bool,
 }
@@ -40,6 +42,8 @@ struct Bound {
     is_producer: bool,
     /// A set or a route has named it.
     is_member: bool,
+    /// The ID of an interface of its that is known to be no bystander.
+    concerned: Option<u32>,
     entry: Result<Workload, NotInstalled>,
     /// The last try to find its device failed, and it keeps the one that it had.
     is_stale: bool,
@@ -55,6 +59,14 @@ impl Bound {
         fingerprint((&self.binding.place, &self.binding.addresses))
     }
 
+    fn concern(&mut self, interface: u32, interfaces: &mut Interfaces) -> Result<(), NotInstalled> {
+        if let Some(name) = self.interface.as_ref().filter(|_| self.concerned != Some(interface)) {
+            interfaces.concern(name)?;
+            self.concerned = Some(interface);
+        }
+        Ok(())
+    }
+
     fn ids(&self, own: WorkloadId) -> impl Iterator<Item = u64> + use<> {
         [own].into_iter().chain(self.binding.alias).map(|id| id.0)
     }
@@ -62,7 +74,8 @@ impl Bound {
 
 impl Bindings {
     pub fn new(table: Table<u64, Workload>, interfaces: Interfaces) -> std::io::Result<Self> {
-        let (bound, by_interface, pods, displaced, deleted, has_withdrawn) = Default::default();
+        let (bound, by_interface, pods, displaced, deleted, awaited, has_withdrawn) =
+            Default::default();
         Ok(Self {
             interfaces,
             table,
@@ -72,6 +85,7 @@ impl Bindings {
             pods,
             displaced,
             deleted,
+            awaited,
             has_withdrawn,
         })
     }
@@ -138,6 +152,7 @@ impl Bindings {
                     veth: 0,
                     is_producer,
                     is_member: false,
+                    concerned: None,
                     entry,
                     is_stale: false,
                     spent: None,
@@ -175,9 +190,31 @@ impl Bindings {
         }
     }
 
-    pub fn tidy(&mut self) {
+    /// `named` has the producers that sets and entrances name now.
+    pub fn tidy(&mut self, named: impl Iterator<Item = u64>) {
+        self.awaited = named.collect();
         self.interfaces.tidy();
         self.keep_deleted(is_plugged_in);
+    }
+
+    /// Comes before any route or guard of the workload's.
+    pub fn concern(&mut self, id: WorkloadId) -> Result<(), NotInstalled> {
+        let Some(bound) = self.bound.get_mut(&id) else { return Ok(()) };
+        bound
+            .entry
+            .clone()
+            .map_or(Ok(()), |entry| bound.concern(entry.interface, &mut self.interfaces))
+    }
+
+    /// Comes before anything that lets requests reach the workload, which may go by its alias here.
+    pub fn await_requests(&mut self, id: WorkloadId) -> Result<(), NotInstalled> {
+        if self.awaited.contains(&id.0) {
+            return Ok(());
+        }
+        let link = self.table.get(&id.0).and_then(|entry| self.interfaces.with_id(entry.interface));
+        link.map(|link| link.name.clone()).map_or(Ok(()), |name| self.interfaces.concern(&name))?;
+        self.awaited.insert(id.0);
+        Ok(())
     }
 
     /// Readies a workload for requests. It also tries again if binding it had failed.
@@ -326,6 +363,9 @@ impl Bindings {
                 (is_pod || hop.is_some_and(|hop| inside.addresses.contains(&hop))).into()
             }),
         };
+        if !is_pod || bound.ids(id).any(|id| self.awaited.contains(&id)) {
+            bound.concern(interface, &mut self.interfaces)?;
+        }
         bound.ids(id).try_for_each(|id| self.table.set(&id, &Workload { id, ..entry }))?;
         Ok(entry)
     }

@@ -1,7 +1,7 @@
 //! The flows that open and close and the packets that drop, for as long as someone listens.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use aya::maps::{Array, DevMapHash, Map, MapData, RingBuf};
@@ -9,9 +9,11 @@ use jiff::{SignedDuration, Timestamp};
 use strum::IntoEnumIterator;
 
 use super::encode::{TCP, UDP};
+use super::flows::Details;
 use super::layout::{Event, Interface, Outcome, Ring};
-use super::maps::{Loaded, Table};
+use super::maps::Loaded;
 use super::settings::SettingsMap;
+use super::table::Table;
 use crate::dataplane::{NotInstalled, PacketEvent};
 use crate::model::clock::Shift;
 use crate::model::event::Totals;
@@ -21,20 +23,22 @@ pub struct Events {
     buffer: RingBuf<MapData>,
     ring: Array<MapData, Ring>,
     devices: DevMapHash<MapData>,
-    interfaces: Table<u32, Interface>,
+    maps: PathBuf,
+    details: Details,
     settings: SettingsMap,
     /// The kernel's count when it was last looked at.
     lost: u32,
 }
 
 impl Events {
-    pub(super) fn open(loaded: &mut Loaded, maps: &Path) -> anyhow::Result<Self> {
+    pub(super) fn open(loaded: &mut Loaded, maps: &Path, details: Details) -> anyhow::Result<Self> {
         let pinned = |name| MapData::from_pin(maps.join(name));
         let mut events = Self {
             buffer: loaded.take("events")?,
             ring: Map::Array(pinned("ring")?).try_into()?,
             devices: Map::DevMapHash(pinned("devices")?).try_into()?,
-            interfaces: Table::from_pin(maps, "interfaces")?,
+            maps: maps.into(),
+            details,
             settings: SettingsMap::open(maps)?,
             lost: 0,
         };
@@ -44,6 +48,9 @@ impl Events {
 
     /// What came before is forgotten, unless it came while the last agent's flow log had nobody to write it.
     pub fn set_observed(&mut self, is_observed: bool) -> Result<(), NotInstalled> {
+        if is_observed {
+            self.details.make_room()?;
+        }
         if self.settings.get().is_observed == 0 {
             while self.buffer.next().is_some() {}
             self.take_lost();
@@ -57,7 +64,13 @@ impl Events {
         total.wrapping_sub(std::mem::replace(&mut self.lost, total))
     }
 
-    pub fn take(&mut self) -> Option<PacketEvent> {
+    pub fn take(&mut self, most: usize) -> Vec<PacketEvent> {
+        // The map may have grown since the last call.
+        let interfaces = Table::from_pin(&self.maps, "interfaces").ok();
+        std::iter::from_fn(|| self.next(interfaces.as_ref())).take(most).collect()
+    }
+
+    fn next(&mut self, interfaces: Option<&Table<u32, Interface>>) -> Option<PacketEvent> {
         let event: Event = bytemuck::try_pod_read_unaligned(&self.buffer.next()?).ok()?;
         let outcome = Outcome::iter().nth(event.outcome as usize)?;
         let age = SignedDuration::from_nanos(super::boot_time().saturating_sub(event.time) as i64);
@@ -68,7 +81,7 @@ impl Events {
             UDP => Some(Protocol::Udp),
             _ => None,
         };
-        let sender = || id(self.workload_at(tuple.hop)?);
+        let sender = || id(interfaces?.get(&self.index_of(tuple.hop)?)?.workload);
         let (consumer, producer) = match (outcome, protocol) {
             // A producer's reply to nothing that was asked.
             (Outcome::NoFlow, Some(_)) => (None, sender()),
@@ -92,8 +105,7 @@ impl Events {
         })
     }
 
-    fn workload_at(&self, hop: u64) -> Option<u64> {
-        let device = self.devices.get(hop.try_into().ok()?, 0).ok()?;
-        Some(self.interfaces.get(&device.if_index)?.workload)
+    fn index_of(&self, hop: u64) -> Option<u32> {
+        Some(self.devices.get(hop.try_into().ok()?, 0).ok()?.if_index)
     }
 }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::io;
 use std::net::Ipv6Addr;
 
-use super::maps::failure;
 use super::netlink::Netlink;
+use super::table::failure;
 use crate::dataplane::NotInstalled;
 
 /// A node's SIDs share their first 64 bits.

@@ -3,13 +3,17 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
+use std::sync::Arc;
 
 use aya::maps::{Array, MapData};
 use aya::programs::SchedClassifier;
 use aya::{TestRun, TestRunOptions};
+use parking_lot::Mutex;
 
-use super::layout::{Address, Ring};
+use super::layout::{self, Address, Ring, Tuple};
 use super::maps::{Loaded, Program};
+use super::table::Table;
+use crate::dataplane::NotInstalled;
 
 /// They take about a millisecond.
 const SLOTS_PER_STEP: u32 = 4096;
@@ -24,6 +28,20 @@ pub fn frame(payload: &[u8]) -> [u8; FRAME] {
     frame[ETHERNET_HEADER - 2..ETHERNET_HEADER].copy_from_slice(&IPV6.to_be_bytes());
     frame[ETHERNET_HEADER..][..payload.len()].copy_from_slice(payload);
     frame
+}
+
+/// What is kept beside the flows that name their callers or are observed. Most nodes have neither.
+#[derive(Clone)]
+pub struct Details(Arc<Mutex<Table<Tuple, layout::Details>>>);
+
+impl Details {
+    pub fn new(loaded: &mut Loaded, max_flows: u32) -> anyhow::Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(loaded.growing("details", max_flows)?))))
+    }
+
+    pub fn make_room(&self) -> Result<(), NotInstalled> {
+        self.0.lock().grow_fully()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -6,8 +6,10 @@ use std::time::Instant;
 use tracing::warn;
 
 use super::LINGER;
-use super::layout::{GUARD_ARMED, GUARD_DIALLED, GUARD_SERVED, GUARD_SILENT, Guard};
-use super::maps::Table;
+use super::layout::{
+    GUARD_ARMED, GUARD_DIALLED, GUARD_ENTRANCE, GUARD_SERVED, GUARD_SILENT, Guard,
+};
+use super::table::Table;
 use crate::dataplane::NotInstalled;
 
 pub struct Guards {
@@ -26,6 +28,14 @@ impl Guards {
 
     pub fn len(&self) -> usize {
         self.holders.len() + self.lingering.len()
+    }
+
+    /// The producers that have entrances.
+    pub fn entered(&self) -> impl Iterator<Item = u64> {
+        self.holders
+            .keys()
+            .filter(|guard| guard.role & 0xff == GUARD_ENTRANCE)
+            .map(|guard| guard.hop)
     }
 
     /// Holds all of them or none.

@@ -4,16 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use aya::maps::{DevMapHash, MapData};
+use aya::maps::{Array, DevMapHash, MapData};
 use tokio::sync::Notify;
 use tracing::warn;
 
 use super::attacher::{Attached, Attacher, is_gone};
 use super::layout::{
-    Enclosure, FIRST_WIREGUARD_ID, INTERFACE_VOUCHED, Interface, WIREGUARD_DEVICES,
+    BYSTANDER_PLACES, Enclosure, FIRST_WIREGUARD_ID, INTERFACE_UNCONCERNED, INTERFACE_VOUCHED,
+    Interface, MAX_ENCLOSURES, MAX_INTERFACES, WIREGUARD_DEVICES,
 };
-use super::maps::{Loaded, Program, Table, failure};
+use super::maps::{Loaded, Program};
 use super::pins::Links;
+use super::table::{Table, failure};
 use super::tunnel::wireguard_id;
 use crate::dataplane::{Link, NotInstalled};
 
@@ -21,18 +23,22 @@ pub struct Hooks {
     pub attacher: Attacher,
     interfaces: Table<u32, Interface>,
     devices: DevMapHash<MapData>,
+    bystanders: Array<MapData, u32>,
     pub enclosures: Table<u32, Enclosure>,
     links: Links,
 }
 
 impl Hooks {
     pub fn new(mut programs: Loaded, links: Links, done: Arc<Notify>) -> anyhow::Result<Self> {
-        let (interfaces, devices) = (programs.table("interfaces")?, programs.take("devices")?);
-        let enclosures = programs.table("enclosures")?;
+        let (interfaces, devices) =
+            (programs.growing("interfaces", MAX_INTERFACES)?, programs.take("devices")?);
+        let (enclosures, bystanders) =
+            (programs.growing("enclosures", MAX_ENCLOSURES)?, programs.take("bystanders")?);
         Ok(Self {
             attacher: Attacher::start(programs, done)?,
             interfaces,
             devices,
+            bystanders,
             enclosures,
             links,
         })
@@ -57,7 +63,11 @@ impl Hooks {
         };
         let id = keep_or_enter(old.id, link.index, wireguard_id(&link.name))?;
         let bridge = link.bridge.map_or(Ok(0), |index| keep_or_enter(old.bridge, index, None))?;
-        let kept = if id == old.id { old } else { Interface::default() };
+        let kept = if id == old.id {
+            old
+        } else {
+            Interface { standing: INTERFACE_UNCONCERNED, ..Interface::default() }
+        };
         let new = Interface {
             id,
             mtu: link.mtu,
@@ -66,7 +76,7 @@ impl Hooks {
             has_peer: link.peer.is_some().into(),
             ..kept
         };
-        self.interfaces.set(&link.index, &new)?;
+        self.write(link.index, &new)?;
         if old.bridge != bridge {
             let _ = self.devices.remove(old.bridge);
         }
@@ -76,8 +86,8 @@ impl Hooks {
     pub fn set_workload(&mut self, index: u32, workload: u64) -> Result<(), NotInstalled> {
         let old = self.interfaces.get(&index).filter(|old| old.workload != workload);
         old.map_or(Ok(()), |old| {
-            self.interfaces.set(
-                &index,
+            self.write(
+                index,
                 &Interface { workload, standing: old.standing & !INTERFACE_VOUCHED, ..old },
             )
         })
@@ -101,8 +111,25 @@ impl Hooks {
     pub fn set_standing(&mut self, index: u32, flag: u8, is_set: bool) -> Result<(), NotInstalled> {
         let old = self.interfaces.get(&index).filter(|old| (old.standing & flag != 0) != is_set);
         old.map_or(Ok(()), |old| {
-            self.interfaces.set(&index, &Interface { standing: old.standing ^ flag, ..old })
+            self.write(index, &Interface { standing: old.standing ^ flag, ..old })
         })
+    }
+
+    /// The programs take a bystander's word from its place alone, so that is given up first and taken last.
+    fn write(&mut self, index: u32, interface: &Interface) -> Result<(), NotInstalled> {
+        let is_bystander = interface.standing == INTERFACE_UNCONCERNED | INTERFACE_VOUCHED;
+        self.set_bystander(index, false)?;
+        self.interfaces.set(&index, interface)?;
+        if is_bystander { self.set_bystander(index, true) } else { Ok(()) }
+    }
+
+    fn set_bystander(&mut self, index: u32, is_one: bool) -> Result<(), NotInstalled> {
+        let place = index % BYSTANDER_PLACES;
+        let written = match self.bystanders.get(&place, 0) {
+            Ok(holder) if holder != index && !is_one => Ok(()),
+            _ => self.bystanders.set(place, if is_one { index } else { 0 }, 0),
+        };
+        written.map_err(|error| failure("write the bystanders map", error))
     }
 
     /// Gives a device a new ID, unless its name has one.
@@ -160,6 +187,7 @@ impl Hooks {
         // A WireGuard device's successor may have its ID already.
         let id = if self.index_of(id) == Some(index) { id } else { 0 };
         let _ = [id, bridge].map(|id| self.devices.remove(id));
+        let _ = self.set_bystander(index, false);
         let _ = self.interfaces.delete(&index);
     }
 

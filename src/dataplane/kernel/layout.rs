@@ -63,7 +63,9 @@ const MAX_NODES: u32 = 16_384;
 const MAX_ENCLOSURES: u32 = 8_192;
 /// With flows on one node. Those of any more are weighed by their consumers alone.
 const MAX_TENANTS: u32 = 16_384;
-const MAX_FRAGMENTS: u32 = 8_192;
+/// Of a map that grows.
+const FIRST_CAPACITY: u32 = 1_024;
+const BYSTANDER_PLACES: u32 = 4_096;
 const SLOTS_PER_BLOCK: usize = 8;
 const RANKS: usize = crate::model::RANKS;
 const TUNNEL_KEYS: usize = 4;
@@ -115,6 +117,8 @@ const INTERFACE_VOUCHED: u8 = 1;
 const INTERFACE_CONFINED: u8 = 2;
 /// Its workload has a reserved port.
 const INTERFACE_RESERVES: u8 = 4;
+/// No route has ever led from it or to it, so it has no guard and no flow.
+const INTERFACE_UNCONCERNED: u8 = 8;
 /// A span's kind, if it is a prefix and has no ports. The others have their route's `bits`.
 const SPAN_IPV4_PREFIX: u8 = 254;
 const SPAN_IPV6_PREFIX: u8 = 255;

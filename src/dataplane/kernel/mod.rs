@@ -18,8 +18,10 @@ mod pins;
 mod routes;
 mod sets;
 mod settings;
+mod slots;
 mod spans;
 mod support;
+mod table;
 pub mod tunnel;
 mod upgrade;
 mod veths;
@@ -32,7 +34,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use aya::maps::{MapData, PerCpuArray};
+use aya::maps::{Array, MapData, PerCpuArray};
 use jiff::Timestamp;
 use strum::IntoEnumIterator;
 use tokio::sync::Notify;
@@ -51,7 +53,7 @@ use crate::model::{
 };
 use bindings::Bindings;
 use fabric::Fabric;
-use flows::{Flows, Round};
+use flows::{Details, Flows, Round};
 use guards::Guards;
 use hooks::Hooks;
 use interfaces::Interfaces;
@@ -91,6 +93,7 @@ pub struct Kernel {
     tunnel: Option<Tunnel>,
     settings: SettingsMap,
     outcomes: PerCpuArray<MapData, u64>,
+    epoch: Array<MapData, u64>,
     fence: Fence,
     max_routes: u32,
     follows_an_agent: bool,
@@ -104,26 +107,28 @@ impl Kernel {
         let pins = Pins::lock(&options.pin_dir)?;
         let mut loaded = upgrade::open(&pins, options)?;
         let maps = pins.maps();
-        let events = Events::open(&mut loaded, &maps)?;
+        let details = Details::new(&mut loaded, SettingsMap::left_in(&maps)?.max_flows)?;
+        let events = Events::open(&mut loaded, &maps, details.clone())?;
         let peers = Peers::open(&mut loaded, &maps)?;
         let tunnel = options
             .tunnel_port
             .map(|port| Tunnel::open(&maps, options.node, port, options.encryption));
         let kernel = Self {
-            guards: Guards::new(loaded.table("guards")?),
-            routes: Routes::new(&mut loaded)?,
+            guards: Guards::new(loaded.growing("guards", upgrade::max_guards(options.max_routes))?),
+            routes: Routes::new(&mut loaded, upgrade::max_entries(options.max_routes), details)?,
             sets: Sets::new(&mut loaded)?,
             flows: Flows::new(&mut loaded, &maps)?,
             fabric: Fabric::open()?,
             tunnel: tunnel.transpose()?,
             settings: SettingsMap::open(&maps)?,
             outcomes: loaded.take("outcomes")?,
+            epoch: loaded.take("epoch")?,
             next_housekeeping: Instant::now(),
             fence: Fence::default(),
             max_routes: options.max_routes,
             follows_an_agent: SettingsMap::left_in(&maps)?.is_dormant == 0,
             bindings: Bindings::new(
-                loaded.table("workloads")?,
+                loaded.growing("workloads", layout::MAX_INTERFACES)?,
                 Interfaces::new(
                     Hooks::new(loaded, pins.links(), options.hooked.clone())?,
                     SettingsMap::open(&maps)?,
@@ -170,6 +175,7 @@ impl Dataplane for Kernel {
 
     fn set_members(&mut self, set: SetId, members: &[Member]) -> Result<(), NotInstalled> {
         for member in members.iter().filter(|member| member.node.is_none()) {
+            self.bindings.await_requests(member.workload)?;
             self.bindings.make_producer(member.workload, &mut self.guards);
         }
         self.sets.write(set, members)
@@ -196,6 +202,8 @@ impl Dataplane for Kernel {
     }
 
     fn install(&mut self, id: &RouteId, route: &Route) -> Result<(), NotInstalled> {
+        self.bindings.concern(id.consumer)?;
+        route.entrance.map_or(Ok(()), |producer| self.bindings.await_requests(producer))?;
         for host in &route.hosts {
             self.bindings.make_producer(host.workload, &mut self.guards);
         }
@@ -209,6 +217,12 @@ impl Dataplane for Kernel {
 
     fn remove(&mut self, id: &RouteId) -> Result<(), NotInstalled> {
         self.routes.remove(id, &mut self.guards)
+    }
+
+    fn commit(&mut self) {
+        if let Err(error) = self.epoch.set(0, boot_time(), 0) {
+            warn!(%error, "cannot raise the epoch, so a change may take a second to hold");
+        }
     }
 
     fn admits(&self, grant: Grant) -> bool {
@@ -273,7 +287,7 @@ impl Dataplane for Kernel {
         if is_due {
             self.next_housekeeping = Instant::now() + HOUSEKEEPING;
             self.guards.tidy();
-            self.bindings.tidy();
+            self.bindings.tidy(self.sets.local_members().chain(self.guards.entered()));
             self.tunnel.iter_mut().for_each(|tunnel| tunnel.nodes.tidy());
         }
         if let Some(tunnel) = &mut self.tunnel {
@@ -281,6 +295,7 @@ impl Dataplane for Kernel {
             tunnel.nodes.take_moves().for_each(|moved| self.flows.request(Round::Readdress(moved)));
         }
         self.fence.keep_up();
+        self.commit();
         if self.take_withdrawals() || is_due {
             self.flows.request(Round::Sweep);
         }
@@ -298,9 +313,20 @@ impl Dataplane for Kernel {
         self.routes.counts(id)
     }
 
+    fn all_counts(&self) -> Vec<(RouteId, Counts)> {
+        self.routes.all_counts()
+    }
+
     fn usage(&self) -> Usage {
-        let total = |outcome| {
-            self.outcomes.get(&(outcome as u32), 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+        let read = |place: usize| -> u64 {
+            self.outcomes.get(&(place as u32), 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+        };
+        let [fast_requests, fast_replies] =
+            [0, 1].map(|direction| read(Outcome::iter().len() + direction));
+        let total = |outcome| match outcome {
+            Outcome::Request => read(outcome as usize) + fast_requests,
+            Outcome::Reply => read(outcome as usize) + fast_replies,
+            _ => read(outcome as usize),
         };
         let mut maps = vec![
             ("routes", self.routes.len(), self.max_routes as usize),
@@ -312,6 +338,7 @@ impl Dataplane for Kernel {
         maps.extend(self.tunnel.as_ref().map(|tunnel| tunnel.nodes.usage()));
         Usage {
             packets: Outcome::iter().map(|outcome| (outcome.into(), total(outcome))).collect(),
+            fast_packets: fast_requests + fast_replies,
             maps,
         }
     }

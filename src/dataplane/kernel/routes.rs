@@ -8,10 +8,14 @@ use tracing::warn;
 
 use super::bindings::Bindings;
 use super::encode::encode;
+use super::flows::Details;
 use super::guards::Guards;
-use super::layout::{self, Affinity, Caller, Counters, FABRIC_HOP, Guard, RouteKey};
-use super::maps::{Loaded, Table};
+use super::layout::{
+    self, Affinity, Caller, Counters, FABRIC_HOP, Guard, ROUTE_AFFINITY_SHIFT, RouteKey,
+};
+use super::maps::Loaded;
 use super::spans::Spans;
+use super::table::Table;
 use crate::dataplane::{Counts, NotInstalled};
 use crate::model::key::fingerprint;
 use crate::model::{Grant, Route, RouteId};
@@ -22,6 +26,7 @@ pub struct Routes {
     affinities: Table<u64, Affinity>,
     callers: Table<u64, Caller>,
     spans: Spans,
+    details: Details,
     /// Boxed, because a hash table doubles to grow and holds both copies meanwhile.
     written: HashMap<RouteId, Box<Written>>,
     keys: HashSet<RouteKey>,
@@ -57,14 +62,16 @@ impl Entry {
 }
 
 impl Routes {
-    pub fn new(loaded: &mut Loaded) -> anyhow::Result<Self> {
-        let table = loaded.table("routes")?;
+    pub fn new(loaded: &mut Loaded, limit: u32, details: Details) -> anyhow::Result<Self> {
+        let table = loaded.growing("routes", limit)?;
         Ok(Self {
             grants: table.keys().iter().filter_map(grant_of).collect(),
             table,
-            counters: loaded.table("counters")?,
-            affinities: loaded.table("affinities")?,
-            callers: loaded.table("callers")?,
+            // A route's new counters go in beside its old ones.
+            counters: loaded.growing("counters", 2 * limit)?,
+            details,
+            affinities: loaded.growing("affinities", limit)?,
+            callers: loaded.growing("callers", limit)?,
             spans: Spans::new(loaded.trie("spans")?),
             has_withdrawn: false,
             written: HashMap::new(),
@@ -144,7 +151,13 @@ impl Routes {
         if old.is_none_or(|old| old.key != new.key) && self.keys.contains(&new.key) {
             return Err(NotInstalled::TargetTaken);
         }
-        caller.map_or(Ok(()), |caller| self.callers.set(&new.id, caller))?;
+        if let Some(caller) = caller {
+            self.details.make_room()?;
+            self.callers.set(&new.id, caller)?;
+        }
+        if new.flags >> ROUTE_AFFINITY_SHIFT != 0 {
+            self.affinities.grow_fully()?;
+        }
         self.table.set(&new.key, new)?;
         self.keys.insert(new.key);
         self.grants.extend(grant_of(&new.key));
@@ -209,12 +222,27 @@ impl Routes {
     }
 
     pub fn counts(&self, id: &RouteId) -> Option<Counts> {
-        let entry = self.written.get(id)?.entry?;
-        let Counters { requests, replies, drops, flows, bytes } = self.counters.get(&entry.id)?;
-        Some(Counts { requests, replies, drops, flows, bytes })
+        self.counters.get(&self.written.get(id)?.entry?.id).map(Counts::from)
+    }
+
+    pub fn all_counts(&self) -> Vec<(RouteId, Counts)> {
+        let mut used = HashMap::new();
+        self.counters.read_all(|&id, &counters| {
+            used.extend((counters != Counters::default()).then_some((id, counters)))
+        });
+        let written = self.written.iter().take_while(|_| !used.is_empty());
+        written
+            .filter_map(|(id, written)| Some((*id, (*used.get(&written.entry?.id)?).into())))
+            .collect()
     }
 }
 
 fn grant_of(key: &RouteKey) -> Option<Grant> {
     (key.origin & FABRIC_HOP != 0).then_some(Grant(key.origin & !FABRIC_HOP))
+}
+
+impl From<Counters> for Counts {
+    fn from(Counters { requests, replies, drops, flows, bytes }: Counters) -> Self {
+        Self { requests, replies, drops, flows, bytes }
+    }
 }

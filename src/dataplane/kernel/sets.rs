@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::layout::{self, MAX_MEMBERS, MemberKey, PickKey, RANKS, Set};
-use super::maps::{Loaded, Table};
+use super::layout::{self, MAX_MEMBERS, MAX_SETS, MemberKey, PickKey, RANKS, Set};
+use super::maps::Loaded;
+use super::table::Table;
 use crate::dataplane::NotInstalled;
 use crate::model::{Member, SetId};
 
@@ -35,9 +36,9 @@ impl Written {
 impl Sets {
     pub fn new(loaded: &mut Loaded) -> anyhow::Result<Self> {
         Ok(Self {
-            counts: loaded.table("sets")?,
-            picks: loaded.table("picks")?,
-            members: loaded.table("members")?,
+            counts: loaded.growing("sets", MAX_SETS)?,
+            picks: loaded.growing("picks", MAX_MEMBERS)?,
+            members: loaded.growing("members", MAX_MEMBERS)?,
             written: HashMap::new(),
             has_withdrawn: false,
         })
@@ -45,6 +46,12 @@ impl Sets {
 
     pub fn usage(&self) -> (&'static str, usize, usize) {
         ("members", self.written.values().map(|set| set.members.len()).sum(), MAX_MEMBERS as usize)
+    }
+
+    /// Those of all sets that are on this node.
+    pub fn local_members(&self) -> impl Iterator<Item = u64> {
+        let members = self.written.values().flat_map(|set| &set.members);
+        members.filter(|(_, member)| member.node == 0).map(|(&id, _)| id)
     }
 
     /// Members that do not fit are left out, and the rest still serve.

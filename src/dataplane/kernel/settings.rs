@@ -5,7 +5,7 @@ use std::path::Path;
 use aya::maps::{Array, Map, MapData};
 
 use super::layout::Settings;
-use super::maps::failure;
+use super::table::failure;
 use crate::dataplane::NotInstalled;
 
 pub struct SettingsMap(Array<MapData, Settings>);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::layout::{RouteKey, SPAN_HEAD_BITS, SPAN_IPV4_PREFIX, SPAN_IPV6_PREFIX, Span};
-use super::maps::Table;
+use super::table::Table;
 use crate::dataplane::NotInstalled;
 
 const ADDRESS_BITS: u32 = 128;

@@ -12,7 +12,7 @@ pub const NEEDS_PRIVILEGES: &str = "the dataplane needs the BPF, NET_ADMIN and P
 /// The newest of those that the programs call.
 const HELPERS: [(BpfHelper, &str); 4] = [
     (BpfHelper::BPF_FUNC_ktime_get_boot_ns, "bpf_ktime_get_boot_ns"),
-    (BpfHelper::BPF_FUNC_ringbuf_output, "bpf_ringbuf_output"),
+    (BpfHelper::BPF_FUNC_ringbuf_reserve, "bpf_ringbuf_reserve"),
     (BpfHelper::BPF_FUNC_redirect_neigh, "bpf_redirect_neigh"),
     (BpfHelper::BPF_FUNC_redirect_peer, "bpf_redirect_peer"),
 ];

@@ -1,16 +1,15 @@
-//! Opens the maps, and carries over what an earlier agent left in those of another layout or size.
+//! Opens the maps, and carries over what an earlier agent left in those of another layout.
 
 use std::fs;
 use std::path::Path;
 
 use anyhow::Context;
-use aya::Pod;
 use aya::maps::MapInfo;
 use tracing::{info, warn};
 
 use super::Options;
-use super::layout::{Affinity, Caller, Counters, Guard, Route, RouteKey, SLOTS_PER_BLOCK};
-use super::maps::{Loaded, Table};
+use super::layout::SLOTS_PER_BLOCK;
+use super::maps::Loaded;
 use super::pins::Pins;
 use super::settings::SettingsMap;
 
@@ -19,9 +18,13 @@ const SMALLEST_MAP: u32 = 1 << 16;
 /// The last release's.
 const PREVIOUS_LAYOUT: u32 = 3;
 
+pub fn max_entries(max_routes: u32) -> u32 {
+    max_routes.max(SMALLEST_MAP)
+}
+
 /// A route has a guard at each end, and most routes share theirs.
 pub fn max_guards(max_routes: u32) -> u32 {
-    max_routes.max(SMALLEST_MAP) * 2
+    max_entries(max_routes) * 2
 }
 
 pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
@@ -44,7 +47,6 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
     }
     let is_new = !has_carried(&maps)?;
 
-    let routes = options.max_routes.max(SMALLEST_MAP);
     let flows = match capacity(&maps, "flows") {
         Some(held) if held < options.max_flows => {
             warn!(
@@ -55,35 +57,22 @@ pub fn open(pins: &Pins, options: &Options) -> anyhow::Result<Loaded> {
         }
         _ => options.max_flows,
     };
+    // Each CPU keeps up to 128 of an LRU map's entries to itself.
+    let recent = (aya::util::nr_cpus().map_err(|(_, error)| error)? as u32 * 256).max(1024);
     let sizes = [
-        ("routes", routes),
-        // Room for a route's new counters beside its old ones.
-        ("counters", routes * 2),
-        ("guards", max_guards(routes)),
-        ("affinities", routes),
-        ("callers", routes),
         ("flows", flows),
-        ("details", flows),
         ("choices", flows),
         ("blocks", flows.div_ceil(SLOTS_PER_BLOCK as u32)),
+        ("fragments", 2 * recent),
+        ("visible_ports", recent),
     ];
-    let small_routes = outgrown::<RouteKey, Route>(&maps, sizes[0])?;
-    let small_counters = outgrown::<u64, Counters>(&maps, sizes[1])?;
-    let small_guards = outgrown::<Guard, u8>(&maps, sizes[2])?;
-    let small_affinities = outgrown::<u64, Affinity>(&maps, sizes[3])?;
-    let small_callers = outgrown::<u64, Caller>(&maps, sizes[4])?;
     let loaded = Loaded::open(&maps, &sizes, options.tunnel_port.unwrap_or(0))
         .context("cannot load the eBPF programs")?;
-    small_routes.map(|old| copy(&old, &maps, "routes")).transpose()?;
-    small_counters.map(|old| copy(&old, &maps, "counters")).transpose()?;
-    small_affinities.map(|old| copy(&old, &maps, "affinities")).transpose()?;
-    small_callers.map(|old| copy(&old, &maps, "callers")).transpose()?;
-    small_guards.map(|old| copy(&old, &maps, "guards")).transpose()?;
     SettingsMap::open(&maps)?.change(|settings| {
         settings.max_flows = flows;
         settings.max_consumer_flows = options.max_consumer_flows;
         settings.is_dormant = is_new.into();
-        settings.is_observed = options.has_flow_log.into();
+        settings.is_observed &= u32::from(options.has_flow_log);
     })?;
     Ok(loaded)
 }
@@ -118,25 +107,4 @@ fn adopt(previous: &Path, maps: &Path) -> std::io::Result<()> {
 
 fn capacity(maps: &Path, name: &str) -> Option<u32> {
     MapInfo::from_pin(maps.join(name)).ok().map(|info| info.max_entries())
-}
-
-/// Unpins a map that is too small. The programs that use it keep it alive.
-fn outgrown<K: Pod, V: Pod>(
-    maps: &Path,
-    (name, size): (&'static str, u32),
-) -> anyhow::Result<Option<Table<K, V>>> {
-    if capacity(maps, name).is_none_or(|held| held >= size) {
-        return Ok(None);
-    }
-    let table = Table::from_pin(maps, name)?;
-    fs::remove_file(maps.join(name))?;
-    Ok(Some(table))
-}
-
-fn copy<K: Pod, V: Pod>(old: &Table<K, V>, maps: &Path, name: &'static str) -> anyhow::Result<()> {
-    let mut new = Table::from_pin(maps, name)?;
-    for (key, value) in old.keys().into_iter().filter_map(|key| Some((key, old.get(&key)?))) {
-        new.set(&key, &value)?;
-    }
-    Ok(())
 }

@@ -16,8 +16,8 @@ use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage, Address
 use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
 use rtnetlink::packet_route::nsid::{NsidAttribute, NsidMessage};
 
-use super::maps::failure;
 use super::netlink::{Netlink, link};
+use super::table::failure;
 use crate::dataplane::{Link, NotInstalled, Peer};
 use crate::model::clock::{Shift, signed};
 

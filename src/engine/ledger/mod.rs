@@ -58,6 +58,13 @@ impl<Set> Wanted<Set> {
     }
 }
 
+/// Why a route that was granted carries no new flows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+pub enum Hindrance {
+    NoProducer,
+    NotInstalled,
+}
+
 struct Entry {
     id: RouteId,
     tenant: TenantId,
@@ -197,7 +204,37 @@ impl Ledger {
     /// Whether the route carries new flows.
     pub(super) fn state(&self, id: &RouteId, nodes: &Nodes) -> Result<(), NotInstalled> {
         let entry = self.entries(id.consumer).iter().find(|entry| entry.id == *id);
-        let entry = entry.ok_or(NotInstalled::Pending)?;
+        self.state_of(entry.ok_or(NotInstalled::Pending)?, nodes)
+    }
+
+    /// Finds, for any consumer, the routes that carry no new flows. Most cost it next to nothing.
+    pub(super) fn hindered<'a>(
+        &'a self,
+        nodes: &'a Nodes,
+    ) -> impl Fn(WorkloadId) -> Vec<(Target, Hindrance)> + 'a {
+        let answers = |peer: &NodeId| nodes.get(*peer).is_some() && !nodes.silent.contains(peer);
+        let is_doubtful = |set: &HeldSet| {
+            set.failure.is_some() || !(set.has_local_taker || set.peers.iter().any(answers))
+        };
+        let doubtful: HashMap<_, _> =
+            self.sets.iter().filter(|(_, set)| is_doubtful(set)).collect();
+        move |consumer| {
+            let hindrance = |entry: &Entry| match entry.sets.iter().find_map(|id| doubtful.get(id))
+            {
+                Some(set) if set.failure.is_none() && set.peers.is_empty() => {
+                    Some(Hindrance::NoProducer)
+                }
+                None if entry.why_not.is_none() && entry.peer.is_none() => None,
+                _ => self.state_of(entry, nodes).err().map(|_| Hindrance::NotInstalled),
+            };
+            self.entries(consumer)
+                .iter()
+                .filter_map(|entry| Some((entry.id.target, hindrance(entry)?)))
+                .collect()
+        }
+    }
+
+    fn state_of(&self, entry: &Entry, nodes: &Nodes) -> Result<(), NotInstalled> {
         let sets = || entry.sets.iter().filter_map(|id| self.sets.get(id));
         if let Some(why) =
             entry.why_not.as_deref().or_else(|| sets().find_map(|set| set.failure.as_ref()))

@@ -23,6 +23,7 @@ pub struct Metrics {
     pub audits: Counter,
     pub audit_repairs: Counter,
     packets: Counters<1>,
+    fast_packets: Counter,
     map_entries: Gauges<1>,
     map_capacity: Gauges<1>,
     peers: Gauge,
@@ -53,6 +54,11 @@ impl Metrics {
                 ours,
                 "packets",
                 "Packets that the dataplane saw, by what became of them",
+            ),
+            fast_packets: register(
+                ours,
+                "fast_path_packets",
+                "Requests and replies that took the fast path",
             ),
             map_entries: register(ours, "map_entries", "Entries in each kernel map"),
             map_capacity: register(ours, "map_capacity", "Entries that each kernel map can hold"),
@@ -106,6 +112,7 @@ impl<S: Sources> Engine<S> {
             let packets = metrics.packets.get_or_create(&[("outcome", outcome)]);
             packets.inner().store(total, Ordering::Relaxed);
         }
+        metrics.fast_packets.inner().store(usage.fast_packets, Ordering::Relaxed);
         for (map, entries, capacity) in usage.maps {
             metrics.map_entries.get_or_create(&[("map", map)]).set(entries as i64);
             metrics.map_capacity.get_or_create(&[("map", map)]).set(capacity as i64);

@@ -13,12 +13,13 @@ use crate::api::Kind;
 use crate::model::Key;
 use crate::model::key::fingerprint;
 
-const PAGE_SIZE: u32 = 200;
+/// The server compresses only a page of over 128 KB.
+const PAGE_SIZE: u32 = 400;
 /// Their objects are several times the usual size, and a connection keeps a buffer to suit its largest page.
 const LARGE_KINDS: [&str; 2] = ["EndpointSlice", "Node"];
 
 /// The objects of one kind, across the cluster unless narrowed.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Collection {
     resource: ApiResource,
     namespace: Option<String>,

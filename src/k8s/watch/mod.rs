@@ -5,6 +5,7 @@
 //! checked against a restored etcd. So this uses kube's client and requests, and its own loop.
 
 mod failure;
+mod group;
 mod health;
 mod list;
 mod page;
@@ -22,6 +23,7 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 pub use failure::Failure;
+pub use group::Group;
 pub use health::WatchHealth;
 pub use list::{Collection, Head};
 pub use versions::{Listing, Versions};

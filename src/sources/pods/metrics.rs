@@ -1,6 +1,6 @@
 //! The metrics of pod routes. A label holds a route's or a namespace's name, and never a pod's.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 use prometheus_client::metrics::counter::Counter;
@@ -8,11 +8,12 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::PodSource;
+use super::plan::{Claim, PodUnservedReason};
+use super::{HeldPod, PodSource};
 use crate::dataplane::Counts;
-use crate::engine::Context;
+use crate::engine::{Context, Hindrance};
 use crate::metrics::{Gauges, count_variants, register};
-use crate::model::{Key, Name};
+use crate::model::{Key, Name, Target};
 
 type ByRoute<M> = Family<Vec<(&'static str, String)>, M>;
 
@@ -46,6 +47,65 @@ impl Totals {
     pub fn forget_route(&mut self, route: &Key) {
         self.by_route.remove(route);
         self.by_namespace.retain(|(own, _), _| own != route);
+    }
+}
+
+/// A pod's claims other than those in force, so that a scrape need not plan it again.
+#[derive(Default)]
+pub struct Exceptions {
+    /// Each route that refuses it. One without a reason is outranked at every target.
+    refusals: Vec<(Key, Option<PodUnservedReason>)>,
+    /// Those that lead where the claim in force does.
+    twins: Vec<(Target, Key)>,
+}
+
+impl Exceptions {
+    pub(super) fn among(claims: &[Claim<'_>]) -> Self {
+        let refused =
+            claims.iter().filter(|claim| claim.outcome.is_err()).map(|claim| &claim.route.key);
+        let refusal = |route: &Key| {
+            let mut outcomes =
+                claims.iter().filter(|claim| claim.route.key == *route).map(|claim| &claim.outcome);
+            let reason = outcomes.clone().find_map(|outcome| outcome.as_ref().err()?.reason());
+            (reason.is_some() || outcomes.all(Result::is_err)).then(|| (route.clone(), reason))
+        };
+        let twins = claims
+            .iter()
+            .tuple_windows()
+            .filter(|(first, second)| first.target == second.target && second.outcome.is_ok());
+        Self {
+            refusals: refused.unique().filter_map(refusal).collect(),
+            twins: twins.map(|(_, twin)| (twin.target, twin.route.key.clone())).collect(),
+        }
+    }
+}
+
+impl HeldPod {
+    fn place_of(&self, target: Target) -> Option<usize> {
+        self.granted.binary_search_by_key(&target, |(id, ..)| id.target).ok()
+    }
+
+    /// Each route that selects it and does not serve it, with the reason if it should.
+    fn unserved(&self, hindered: Vec<(Target, Hindrance)>) -> BTreeMap<&Key, Option<&'static str>> {
+        let mut unserved = BTreeMap::new();
+        // The last reason for a route stays.
+        for (target, hindrance) in
+            hindered.into_iter().sorted_by_key(|&(_, hindrance)| std::cmp::Reverse(hindrance))
+        {
+            let twins = self
+                .exceptions
+                .twins
+                .iter()
+                .filter(|(own, _)| *own == target)
+                .map(|(_, route)| route);
+            let routes =
+                self.place_of(target).map(|place| &self.granted[place].1).into_iter().chain(twins);
+            unserved.extend(routes.map(|route| (route, Some(hindrance.into()))));
+        }
+        unserved.extend(
+            self.exceptions.refusals.iter().map(|(route, reason)| (route, reason.map(Into::into))),
+        );
+        unserved
     }
 }
 
@@ -112,8 +172,16 @@ impl Metrics {
 
 impl PodSource {
     pub(super) fn refresh_series(&mut self, cx: &Context) {
-        for pod in self.held.keys().copied().collect_vec() {
-            self.collect_counts(pod, cx);
+        for (id, counts) in cx.ledger.dataplane.all_counts() {
+            let Some(held) = self.held.get_mut(&id.consumer) else { continue };
+            let Some(place) = held.place_of(id.target) else { continue };
+            let (_, route, collected) = &mut held.granted[place];
+            self.totals.add_rise(
+                route,
+                held.pod.key.namespace(),
+                std::mem::replace(collected, counts),
+                counts,
+            );
         }
         let store = &self.store;
         self.totals
@@ -153,7 +221,10 @@ impl PodSource {
         for route in self.judged.keys() {
             let (name, total) =
                 (route.name(), self.totals.by_route.get(route).copied().unwrap_or_default());
-            metrics.served.get_or_create(&labels(name, None)).set(0);
+            metrics
+                .served
+                .get_or_create(&labels(name, None))
+                .set(self.by_route.get(route).count() as i64);
             metrics
                 .packets
                 .get_or_create(&labels(name, Some(("direction", "request"))))
@@ -180,23 +251,18 @@ impl PodSource {
                 metrics.namespace_bytes.get_or_create(&labels).inc_by(bytes);
             }
         }
-        for plan in self.write_document(cx).summary() {
-            let uninstalled = plan.routes.iter().filter(|route| {
-                route.installation.as_ref().is_some_and(|installation| !installation.installed)
-            });
-            let refused =
-                plan.unserved.iter().map(|unserved| (&unserved.consumer, unserved.reason.into()));
-            let unserved =
-                refused.chain(uninstalled.map(|route| (&route.consumer, "NotInstalled")));
-            let mut pods = HashSet::new();
-            for (_, reason) in unserved.filter(|(pod, _)| pods.insert(*pod)) {
+        let hindered = cx.hindered();
+        let unserved = self.held.iter().flat_map(|(&id, held)| held.unserved(hindered(id)));
+        for ((route, reason), pods) in
+            unserved.filter(|(route, _)| self.judged.contains_key(route)).counts()
+        {
+            metrics.served.get_or_create(&labels(route.name(), None)).dec_by(pods as i64);
+            if let Some(reason) = reason {
                 metrics
                     .unserved
-                    .get_or_create(&labels(&plan.route, Some(("reason", reason))))
-                    .inc();
+                    .get_or_create(&labels(route.name(), Some(("reason", reason))))
+                    .set(pods as i64);
             }
-            let served = plan.routes.iter().filter(|route| pods.insert(&route.consumer)).count();
-            metrics.served.get_or_create(&labels(&plan.route, None)).set(served as i64);
         }
     }
 }

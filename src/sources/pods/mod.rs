@@ -40,7 +40,7 @@ use crate::model::{
     Judgement, Key, Member, Name, NodeId, RouteId, SetId, Target, Trouble, WorkloadId, clock,
 };
 use events::Cause;
-use metrics::{Metrics, Totals};
+use metrics::{Exceptions, Metrics, Totals};
 use names::Departed;
 use plan::{Backends, RouteReason, Verdict};
 use sandboxes::{LocalPod, Sandboxes};
@@ -89,8 +89,9 @@ struct HeldPod {
     pod: LocalPod,
     routes: Vec<Key>,
     services: Vec<Key>,
-    /// Each route in force, with the object that grants it and its counts when last collected.
+    /// Each route in force, in order, with the object that grants it and its counts when last collected.
     granted: Vec<(RouteId, Key, Counts)>,
+    exceptions: Exceptions,
     /// See `Store::stamp_for`.
     stamp: u64,
     /// Of all that was written.
@@ -146,7 +147,6 @@ impl PodSource {
         &self.sets[&set].service
     }
 
-    #[cfg(test)]
     pub fn store(&self) -> &Store {
         &self.store
     }

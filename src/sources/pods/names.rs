@@ -20,7 +20,7 @@ impl Departed {
         const MOST_ROUTES: usize = 32;
         held.granted.truncate(MOST_ROUTES);
         held.granted.shrink_to_fit();
-        (held.pod.labels, held.routes, held.services) = Default::default();
+        (held.pod.labels, held.routes, held.services, held.exceptions) = Default::default();
         self.0.truncate(REMEMBERED - 1);
         self.0.push_front((id, held));
     }

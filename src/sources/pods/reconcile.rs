@@ -9,7 +9,9 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::plan::{Backends, Claim, RouteReason};
-use super::{HeldPod, ID, Judged, LocalPod, PodSource, pod_subject, route_subject, store};
+use super::{
+    Exceptions, HeldPod, ID, Judged, LocalPod, PodSource, pod_subject, route_subject, store,
+};
 use crate::dataplane::NotInstalled;
 use crate::engine::{Context, Item, Scope, Wanted};
 use crate::model::index::Edit;
@@ -143,7 +145,7 @@ impl PodSource {
     }
 
     /// Adds what the pod's routes have carried since the last call to their totals.
-    pub(super) fn collect_counts(&mut self, id: WorkloadId, cx: &Context) {
+    fn collect_counts(&mut self, id: WorkloadId, cx: &Context) {
         let Some(HeldPod { pod, granted, .. }) = self.held.get_mut(&id) else { return };
         for (route, grantor, collected) in granted {
             if let Some(counts) = cx.ledger.dataplane.counts(route) {
@@ -200,6 +202,7 @@ impl PodSource {
                 routes,
                 services,
                 granted,
+                exceptions: Exceptions::among(&claims),
                 fingerprint: fingerprint(&wanted),
                 unbound: None,
             },

@@ -66,7 +66,12 @@ impl PodSource {
     }
 
     pub(super) fn find_troubles(&self, cx: &Context) -> Vec<(&Key, Trouble)> {
-        let granted = self.held.values().flat_map(|held| &held.granted);
+        let hindered = cx.hindered();
+        let granted = self
+            .held
+            .iter()
+            .filter(|&(&id, _)| !hindered(id).is_empty())
+            .flat_map(|(_, held)| &held.granted);
         let mut troubles = cx.troubles(granted.map(|(id, route, _)| (route, id)));
         for (route, count) in self.unreachable_producers() {
             let why = "a ready entry of its Service names no pod of this node that has a veth";

@@ -139,6 +139,7 @@ fn with_the_guards_full_a_new_pod_leaks_nothing_and_an_old_one_keeps_its_routes(
     let old = lab.pod(&node, "shop/old");
     let agent = lab.pod_agent(&node).flag("--audit-interval=0s").start();
     wait_for_fence(&node);
+    crate::hook::stunt(&node, "guards");
     let mut guards = pinned_map::<32, 1>(&node, "guards");
     let key = |number: u64| {
         [number.to_ne_bytes(), [0xff; 8], [0; 8], [0; 8]].concat().try_into().unwrap()
@@ -149,7 +150,10 @@ fn with_the_guards_full_a_new_pod_leaks_nothing_and_an_old_one_keeps_its_routes(
     // Two for its own addresses, and none for the route's.
     junk[..2].iter().for_each(|key| guards.remove(key).unwrap());
     let new = lab.pod(&node, "shop/new");
-    until(|| agent.admin.get("/routes").1, |routes| routes.contains("the guards map is full"));
+    until(
+        || agent.admin.get("/routes").1,
+        |routes| routes.contains("cannot enlarge the guards map"),
+    );
     assert_eq!(leaks(&new, &outside), [0, 0]);
     lab.api.patch(old.object(), "", json!({"metadata": {"labels": {"touched": "yes"}}}));
     old.ask(V4.frontend());
@@ -219,6 +223,7 @@ fn a_pod_keeps_its_routes_while_binding_it_again_fails(lab: &Lab) {
     let _plugin = runtime.accept(&[&resolver.sandbox, &web.sandbox]);
     agent.public.wait_until_ready();
     let traffic = lab::Traffic::from_new_ports(&web, V4.frontend());
+    crate::hook::stunt(&node, "workloads");
     let mut workloads = pinned_map::<8, 72>(&node, "workloads");
     let junk: Vec<_> = (1u64..)
         .map(u64::to_ne_bytes)
@@ -231,7 +236,7 @@ fn a_pod_keeps_its_routes_while_binding_it_again_fails(lab: &Lab) {
         .clone()
         .set("/metadata/annotations", json!({"kubernetes.io/config.mirror": web.object().uid()}));
     lab.api.apply(&mirror);
-    until(|| agent.process.log(), |log| log.contains("the workloads map is full"));
+    until(|| agent.process.log(), |log| log.contains("cannot enlarge the workloads map"));
     traffic.check();
     junk[..100].iter().for_each(|key| workloads.remove(key).unwrap());
     agent.wait_for_pod(&web, 1);

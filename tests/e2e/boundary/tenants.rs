@@ -86,6 +86,7 @@ fn no_objects_of_one_namespace_exhaust_the_agent() {
     let lab = &Lab::start(BINARY);
     let site = Site::new(lab, Source::Pods);
     let (_resolver, web) = (site.producer(0, "resolver"), site.consumer(0, "web"));
+    lab.api.apply(&lab::pods::route("own", "*/wide").set("/spec/addresses", ["198.18.0.99"]));
     let start = || site.setup(0).as_shipped().start();
     let (agent, peak) = (start(), |agent: &lab::Agent| agent.process.status("VmHWM"));
     let before = peak(&agent);

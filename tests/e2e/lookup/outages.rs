@@ -91,7 +91,11 @@ fn a_forbidden_kind_is_skipped_and_heals() {
 fn a_410_serves_the_old_state_until_the_new_one_is_whole() {
     let lab = Lab::start(BINARY);
     let old = lab.api.apply(&pod("shop/old", &["10.1.0.1"]));
-    lab.api.apply_all((0..40).map(|number| pod(&format!("shop/filler-{number}"), &[])));
+    // Large even when compressed.
+    let noise = || std::iter::repeat_with(fastrand::alphanumeric).take(2_000).collect::<String>();
+    lab.api.apply_all((0..40).map(|number| {
+        pod(&format!("shop/filler-{number}"), &[]).set("/metadata/annotations/noise", noise())
+    }));
     let relay = Relay::to(lab.control_plane.address);
     let kubeconfig = lab.control_plane.kubeconfig_with(relay.address, json!({"token": "lookup"}));
     let server = Server(lab.lookup_server(kubeconfig, &["--deleted-grace=0s"]));

@@ -1,7 +1,7 @@
 //! What a tenant's objects cost an agent that no route of theirs concerns.
 
 use lab::Lab;
-use lab::pods::service;
+use lab::pods::{route, service};
 
 use crate::harness::{BINARY, scenarios};
 
@@ -12,6 +12,8 @@ scenarios! {
 fn a_page_of_large_objects_is_never_held_whole() {
     let lab = &Lab::start(BINARY);
     let node = lab.pod_node("node-a");
+    // With so many, every Service is listed.
+    lab.api.apply_all((0..9).map(|it| route(&format!("route-{it}"), &format!("dns/service-{it}"))));
     let peak_kibibytes = || lab.pod_agent(&node).start().process.status("VmHWM");
     let before = peak_kibibytes();
     // 50 MB in all.

@@ -7,6 +7,7 @@ mod platforms;
 mod routing;
 mod tunnel;
 mod waiting;
+mod watches;
 
 use lab::nri::{Plugin, Runtime, Sandbox};
 use lab::{Agent, Lab, Node};
@@ -17,6 +18,7 @@ pub fn scenarios() -> Vec<libtest_mimic::Trial> {
         binding::scenarios,
         identity::scenarios,
         lists::scenarios,
+        watches::scenarios,
         waiting::scenarios,
         routing::scenarios,
         tunnel::scenarios,

@@ -45,7 +45,7 @@ fn the_server_and_the_planner_refuse_the_same_routes(lab: &Lab) {
     let mut forbidden: Vec<_> =
         addresses.map(|it| ("addresses", route().set("/spec/addresses", [it]))).into();
     forbidden.extend([
-        ("addresses", route().set("/spec/addresses", ["10.0.0.1", "10.0.0.2"])),
+        ("addresses", route().set("/spec/addresses", ["10.0.0.1/32"])),
         ("addresses", route().set("/spec/addresses", json!([]))),
         ("namespaceSelector", route().without("/spec/from/namespaceSelector")),
         (

@@ -116,8 +116,8 @@ fn the_longest_prefix_wins_and_then_priority_and_the_commands_agree(lab: &Lab) {
         said.lines().any(|line| line.starts_with("wide ") && line.contains("confined")),
         "{said}"
     );
-    let status = outcome(lab.serviceroute().arg("status")).1;
-    assert!(status.contains("onfined"), "{status}");
+    let status = outcome(lab.serviceroute().args(["status", "-o", "json"])).1;
+    assert_eq!(serde_json::from_str::<Value>(&status).unwrap()["confinedPods"], 1);
 }
 
 fn a_connection_outlives_the_cutting_of_its_range(lab: &Lab) {

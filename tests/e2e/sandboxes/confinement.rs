@@ -276,7 +276,7 @@ fn a_link_that_a_running_pod_gets_later_is_closed_too(lab: &Lab) {
 }
 
 fn full_tables_open_nothing(lab: &Lab) {
-    let egress = Egress::start(lab, &["--max-routes=3", "--max-flows=8"]);
+    let egress = Egress::start(lab, &["--max-routes=3", "--max-flows=64"]);
     let pod = running_pod(lab, &egress.nodes[0], None, "sandboxes/web");
     until_eq(|| egress.agents[0].metric("serviceroute_pods_confined"), 1.0);
     assert_eq!(egress.agents[0].metric(r#"serviceroute_map_entries{map="routes"}"#), 3.0);

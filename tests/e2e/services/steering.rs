@@ -153,9 +153,7 @@ fn a_service_with_no_usable_entry_is_named_as_the_cause(lab: &Lab) {
     let outside = lab::builtin::slice("outside", &service("dns/outside"), &["192.0.2.7"], true);
     let alias = Object::new("v1", "Service", "dns/alias")
         .set("/spec", json!({"type": "ExternalName", "externalName": "example.com"}));
-    apply_fully(&site, "EndpointSlice", || {
-        lab.api.apply_all([service("dns/host"), service("dns/outside"), alias, host_slice, outside])
-    });
+    lab.api.apply_all([service("dns/host"), service("dns/outside"), alias, host_slice, outside]);
     let_writes_settle(&site.agents);
 
     for (name, cause) in [

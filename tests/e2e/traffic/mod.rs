@@ -1,6 +1,7 @@
 //! What traffic must survive: from every source, locally and between nodes, and in both families.
 
 mod connections;
+mod fast_path;
 mod flows;
 mod kernels;
 mod neighbours;
@@ -22,6 +23,7 @@ pub fn scenarios() -> Vec<libtest_mimic::Trial> {
     let files = [
         kernels::scenarios,
         connections::scenarios,
+        fast_path::scenarios,
         flows::scenarios,
         neighbours::scenarios,
         rate_limits::scenarios,

@@ -24,6 +24,7 @@ struct Faults {
     /// Unless 0, a connection is closed once it has carried more than this toward its client.
     byte_limit: AtomicUsize,
     cuts: AtomicUsize,
+    bytes_to_clients: AtomicUsize,
     is_held: AtomicBool,
 }
 
@@ -47,10 +48,10 @@ impl Relay {
                 let mut clients = shared.clients.lock().unwrap();
                 let number = clients.len();
                 clients.push(client.try_clone().ok());
-                for (from, to) in [(&client, &server), (&server, &client)] {
+                for (from, to, is_answer) in [(&client, &server, false), (&server, &client, true)] {
                     let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
                     let faults = shared.clone();
-                    thread::spawn(move || faults.copy(number, from, to));
+                    thread::spawn(move || faults.copy(number, from, to, is_answer));
                 }
             }
         });
@@ -79,19 +80,24 @@ impl Relay {
         self.faults.byte_limit.store(bytes, SeqCst);
     }
 
+    pub fn bytes_to_clients(&self) -> usize {
+        self.faults.bytes_to_clients.load(SeqCst)
+    }
+
     pub fn cuts(&self) -> usize {
         self.faults.cuts.load(SeqCst)
     }
 }
 
 impl Faults {
-    fn copy(&self, number: usize, mut from: TcpStream, mut to: TcpStream) {
+    fn copy(&self, number: usize, mut from: TcpStream, mut to: TcpStream, is_answer: bool) {
         let is_silent = || number < self.silent_below.load(SeqCst);
         let (mut buffer, mut total) = ([0; 16 * 1024], 0);
         to.set_nodelay(true).unwrap();
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             crate::until(|| self.is_held.load(SeqCst), |is_held| !is_held);
             total += length;
+            self.bytes_to_clients.fetch_add(if is_answer { length } else { 0 }, SeqCst);
             if (1..total).contains(&self.byte_limit.load(SeqCst)) {
                 self.cuts.fetch_add(1, SeqCst);
                 break;

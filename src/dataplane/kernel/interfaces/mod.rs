@@ -12,6 +12,7 @@ use tracing::warn;
 
 use super::attacher::Attacher;
 use super::hooks::Hooks;
+use super::layout::INTERFACE_UNCONCERNED;
 use super::maps::Program;
 use super::settings::SettingsMap;
 use super::tunnel;
@@ -158,6 +159,12 @@ impl Interfaces {
         is_vouched: bool,
     ) -> Result<(), NotInstalled> {
         self.index(name).map_or(Ok(()), |index| self.hooks.vouch(index, workload.0, is_vouched))
+    }
+
+    /// From now on its packets are looked at, for as long as it lasts.
+    pub fn concern(&mut self, name: &str) -> Result<(), NotInstalled> {
+        self.index(name)
+            .map_or(Ok(()), |index| self.hooks.set_standing(index, INTERFACE_UNCONCERNED, false))
     }
 
     pub fn set_named(&mut self, name: &Name, named: bool) {

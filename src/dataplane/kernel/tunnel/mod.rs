@@ -17,12 +17,12 @@ use tracing::{info, warn};
 
 pub use keys::Keys;
 pub use nodes::Nodes;
-pub use peers::{Liveness, Peers};
+pub use peers::Peers;
 pub use vxlan::DEVICE;
 pub use wireguard::wireguard_id;
 
-use super::maps::failure;
 use super::netlink::{Netlink, link};
+use super::table::failure;
 use crate::dataplane::{Link, NotInstalled};
 use crate::model::{Encryption, NodeId, NodeKey, TunnelEnd};
 use ways::Ways;

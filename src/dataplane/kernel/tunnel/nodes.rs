@@ -11,7 +11,7 @@ use super::ways::Ways;
 use super::wireguard::prefix;
 use crate::dataplane::NotInstalled;
 use crate::dataplane::kernel::layout::{Address, MAX_NODES, Node};
-use crate::dataplane::kernel::maps::Table;
+use crate::dataplane::kernel::table::Table;
 use crate::model::index::{Edit, Index};
 use crate::model::{NodeId, TunnelEnd};
 

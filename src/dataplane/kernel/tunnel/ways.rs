@@ -11,8 +11,8 @@ use super::vxlan::DEVICE_MTU;
 use super::wireguard::{WireGuard, prefix};
 use crate::dataplane::NotInstalled;
 use crate::dataplane::kernel::boot_time;
-use crate::dataplane::kernel::layout::{Address, Peer, Way};
-use crate::dataplane::kernel::maps::{Table, failure};
+use crate::dataplane::kernel::layout::{Address, MAX_NODES, Peer, Way};
+use crate::dataplane::kernel::table::{Table, failure};
 use crate::model::{Encryption, NodeKey, TunnelEnd};
 
 const SWITCH_AFTER: Duration = Duration::from_secs(15);
@@ -41,8 +41,8 @@ impl Ways {
         wireguard: Option<WireGuard>,
     ) -> anyhow::Result<Self> {
         Ok(Self {
-            peers: Table::from_pin(maps, "peers")?,
-            peer_keys: Table::from_pin(maps, "peer_keys")?,
+            peers: Table::from_pin(maps, "peers")?.growing(maps, MAX_NODES),
+            peer_keys: Table::from_pin(maps, "peer_keys")?.growing(maps, 2 * MAX_NODES),
             encryption,
             published: wireguard.iter().flat_map(WireGuard::keys).collect(),
             wireguard,

@@ -143,6 +143,19 @@ pub enum PodUnservedReason {
     NoProducer,
 }
 
+impl Refusal {
+    /// A pod whose claim is outranked is served by another route.
+    pub fn reason(&self) -> Option<PodUnservedReason> {
+        match self {
+            Self::Expired => Some(PodUnservedReason::Expired),
+            Self::ServiceNotFound => Some(PodUnservedReason::ServiceNotFound),
+            Self::PortNotFound(_) => Some(PodUnservedReason::PortNotFound),
+            Self::Tie(_) => Some(PodUnservedReason::Tie),
+            Self::Outranked(_) => None,
+        }
+    }
+}
+
 /// One entry of a Service's slices.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -224,14 +237,7 @@ impl<'a> Writer<'a> {
         node: &str,
     ) -> Result<(usize, usize), (Option<PodUnservedReason>, String)> {
         let backends = claim.outcome.as_ref().map_err(|refusal| {
-            let reason = match refusal {
-                Refusal::Expired => Some(PodUnservedReason::Expired),
-                Refusal::ServiceNotFound => Some(PodUnservedReason::ServiceNotFound),
-                Refusal::PortNotFound(_) => Some(PodUnservedReason::PortNotFound),
-                Refusal::Tie(_) => Some(PodUnservedReason::Tie),
-                Refusal::Outranked(_) => None,
-            };
-            (reason, self.store.describe(refusal, claim.route, &claim.service))
+            (refusal.reason(), self.store.describe(refusal, claim.route, &claim.service))
         })?;
         let takers = self.takers.entry((backends.clone(), NodeId::of(node))).or_insert_with_key(
             |(backends, node)| {
@@ -272,11 +278,6 @@ impl<'a> Writer<'a> {
         })
     }
 
-    /// Only the routes that the pods so far have, and no producers.
-    pub fn summary(self) -> impl Iterator<Item = ServiceRoutePlan> {
-        self.plans.into_values()
-    }
-
     pub fn finish(mut self) -> Vec<ServiceRoutePlan> {
         for route in self.store.routes() {
             self.plan_of(route);
@@ -287,7 +288,7 @@ impl<'a> Writer<'a> {
                 .entry(route)
                 .and_modify(|plan| plan.producers.extend(self.store.producers(service)));
         }
-        self.summary().collect()
+        self.plans.into_values().collect()
     }
 }
 

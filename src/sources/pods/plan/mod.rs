@@ -10,6 +10,8 @@ mod producers;
 mod verdict;
 
 pub use claims::{Claim, Refusal, deciding};
-pub use document::{ConfinedPod, PodRoute, ServiceRoutePlan, Writer, describe_destination};
+pub use document::{
+    ConfinedPod, PodRoute, PodUnservedReason, ServiceRoutePlan, Writer, describe_destination,
+};
 pub use producers::Backends;
 pub use verdict::{RouteReason, Verdict};

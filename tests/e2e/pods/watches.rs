@@ -1,0 +1,112 @@
+//! An agent hears only of the Services and slices that routes name.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use lab::objects::Object;
+use lab::pods::{route, service, slices};
+use lab::{Family::V4, Lab, Signal, Traffic, builtin, eventually, until_eq};
+
+use super::with_runtime;
+use crate::harness::{BINARY, scenarios};
+
+scenarios! {
+    [Root] =>
+        what_no_route_names_is_never_sent,
+        a_new_services_route_answers_the_first_packet_however_many_there_are,
+        a_slice_that_moves_between_two_services_follows_its_label,
+        a_restore_brings_back_the_slices_of_its_time;
+}
+
+fn address_of(number: u8) -> SocketAddr {
+    (Ipv4Addr::new(198, 19, 0, number + 1), 53).into()
+}
+
+fn nth_route(number: u8) -> Object {
+    route(&format!("route-{number}"), &format!("dns/service-{number}"))
+        .set("/spec/addresses", [address_of(number).ip()])
+}
+
+fn what_no_route_names_is_never_sent(lab: &Lab) {
+    let node = lab.pod_node("node-a");
+    let (resolver, web) = (lab.pod(&node, "dns/resolver").serving(), lab.pod(&node, "shop/web"));
+    lab.api.apply(&nth_route(0));
+    lab.serve("dns/other", &[(&resolver, "ready")]);
+    let agent = lab.pod_agent(&node).start();
+    for key in ["dns/another", "shop/service-0", "dns/service-0"] {
+        lab.serve(key, &[(&resolver, "ready")]);
+    }
+    lab.api.apply(&builtin::node("node-z", "10.250.0.99", "192.0.2.1"));
+    eventually(|| web.try_ask(address_of(0)));
+    let events = |kind| agent.metric(&format!(r#"serviceroute_events_total{{kind="{kind}"}}"#));
+    until_eq(|| ["Service", "EndpointSlice", "Node"].map(events), [1.0, 2.0, 1.0]);
+}
+
+/// On the way, the Services come to share watches.
+fn a_new_services_route_answers_the_first_packet_however_many_there_are(lab: &Lab) {
+    const SERVICES: u8 = 20;
+    let node = lab.pod_node("node-a");
+    let [first, second] = ["dns/first", "dns/second"].map(|key| lab.pod(&node, key).serving());
+    (0..SERVICES)
+        .for_each(|number| lab.serve(&format!("dns/service-{number}"), &[(&first, "ready")]));
+    let (agent, mut plugin, _runtime) =
+        with_runtime(lab, &node, &[&first.sandbox, &second.sandbox]);
+    let (mut pods, mut traffic) = (Vec::new(), None);
+    for number in 0..SERVICES {
+        let pod = lab.starting_pod(&node, &format!("shop/web-{number}"), |pod| pod);
+        let routes = || agent.metric(r#"serviceroute_events_total{kind="ClusterServiceRoute"}"#);
+        lab.api.apply(&nth_route(number));
+        // The event itself may still be on its way.
+        lab::until(routes, |&count| count > 2.0 * f64::from(number));
+        plugin.run(&pod.sandbox);
+        assert_eq!(pod.ask(address_of(number)).producer, "first");
+        traffic.get_or_insert_with(|| Traffic::from_new_ports(&pod, address_of(0)));
+        pods.push(pod);
+        // Its status comes back as an event too.
+        until_eq(routes, 2.0 * f64::from(number + 1));
+    }
+    for number in 0..SERVICES {
+        lab.serve(&format!("dns/service-{number}"), &[(&second, "ready")]);
+        until_eq(|| pods[0].ask(address_of(number)).producer, "second");
+    }
+    traffic.unwrap().assert_none_lost();
+    // No route was ever taken to lack its Service.
+    assert_eq!(agent.process.logged("verdict").len(), 0);
+}
+
+fn a_slice_that_moves_between_two_services_follows_its_label(lab: &Lab) {
+    let node = lab.pod_node("node-a");
+    let (resolver, web) = (lab.pod(&node, "dns/resolver").serving(), lab.pod(&node, "shop/web"));
+    let services = [0, 1].map(|number| lab.api.apply(&service(&format!("dns/service-{number}"))));
+    lab.api.apply_all([0, 1].map(nth_route));
+    let [slice, _] = slices(&services[0], &[(resolver.object(), "ready")]);
+    let _agent = lab.pod_agent(&node).start();
+    for holder in [0, 1, 0, 1, 1, 0] {
+        // Two moves at a time, so that the watches race.
+        for number in [1 - holder, holder] {
+            lab.api
+                .apply(&slice.clone().label("kubernetes.io/service-name", services[number].name()));
+        }
+        until_eq(
+            || [0, 1].map(|number| web.try_ask(address_of(number)).is_ok()),
+            [holder == 0, holder == 1],
+        );
+    }
+}
+
+fn a_restore_brings_back_the_slices_of_its_time() {
+    let lab = &Lab::start(BINARY);
+    let node = lab.pod_node("node-a");
+    let [first, second] = ["dns/first", "dns/second"].map(|key| lab.pod(&node, key).serving());
+    let web = lab.pod(&node, "shop/web");
+    lab.api.apply(&route("dns", "dns/resolver"));
+    lab.serve("dns/resolver", &[(&first, "ready")]);
+    let (agent, backup) = (lab.pod_agent(&node).start(), lab.control_plane.back_up());
+    for pod in [&second, &first].repeat(50).into_iter().chain([&second]) {
+        lab.serve("dns/resolver", &[(pod, "ready")]);
+    }
+    until_eq(|| web.ask(V4.frontend()).producer, "second");
+    agent.process.signal(Signal::SIGSTOP);
+    lab.control_plane.restore(&backup);
+    agent.process.signal(Signal::SIGCONT);
+    until_eq(|| web.ask(V4.frontend()).producer, "first");
+}
