@@ -1,4 +1,5 @@
-//! One agent among 5,000 nodes and Services: what it reads from the API server, beside the real kube-proxy, and what it holds.
+//! One agent among 5,000 nodes and Services: what it reads from the API server, beside the real
+//! kube-proxy, and what it holds.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};

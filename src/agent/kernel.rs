@@ -38,6 +38,7 @@ pub fn start_dataplane(
         encryption: settings.encryption,
         has_flow_log: settings.has_flow_log,
     })?;
+    release_free_memory();
     let maps = kernel.maps();
     let agent = Agent::new(settings, Box::new(kernel));
     agent.update(|state, _| state.gates.insert(Gate::Links));
@@ -91,8 +92,18 @@ async fn follow_hooks(agent: Agent, hooked: Arc<Notify>) {
     }
 }
 
+/// Loading the programs and the first lists each free megabytes, which glibc would keep.
+fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes only a number, and frees nothing that is in use.
+    unsafe {
+        nix::libc::malloc_trim(0)
+    };
+}
+
 async fn keep_house(agent: Agent) {
     agent.started().await;
+    release_free_memory();
     loop {
         // It seldom changes anything that another task waits for.
         let has_more = agent.state.lock().controller.cx.ledger.dataplane.tidy();

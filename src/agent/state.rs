@@ -141,7 +141,8 @@ impl State {
     }
 
     pub fn release_routes(&mut self, now: Timestamp) {
-        self.controller.apply(self.interest.release(), now);
+        let updates = self.interest.release(self.controller.cx.has_started);
+        self.controller.apply(updates, now);
     }
 
     pub fn observe_records(&mut self, event: Event<Arc<Node>>, now: Timestamp) {

@@ -182,7 +182,8 @@ pub enum Place {
     Contested(Name),
     /// The file of a pod's network namespace, as the runtime gave it.
     Sandbox(PathBuf),
-    /// Whichever veth leads to the pod's addresses, unless it is newer than this, when the pod is last known to have had them.
+    /// Whichever veth leads to the pod's addresses, unless it is newer than this, when the pod is
+    /// last known to have had them.
     Unreported(Option<Timestamp>),
     /// Likewise, but only the veth that it has had. A terminating pod gets no new sandbox, so a new
     /// veth with its address is another's.

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 const LAST_APPLIED: &str =
     "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
 
-/// Only labels and spec, or a slice's entries, come from the manifest. The UID, generation and status stay the live ones.
+/// Only labels and spec, or a slice's entries, come from the manifest. The UID, generation and
+/// status stay the live ones.
 pub fn apply(live: Option<&str>, manifest: &str) -> String {
     let parse = |json: Option<&str>| {
         json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or(json!({}))

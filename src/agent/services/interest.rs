@@ -12,8 +12,10 @@ use crate::api::Kind;
 use crate::model::Key;
 use crate::sources::{Update, pods};
 
-/// Routes are applied in order, but a revocation waits no longer than this for another route's list.
+/// Routes are applied in order, but after this long a revocation overtakes one that waits for a list.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Then an edit is applied without its Service, and so refuses its pods. The old version must not stay in force.
+const GIVE_UP: Duration = Duration::from_secs(10);
 /// A Service outlasts its last route, for the pods that have yet to be led elsewhere.
 const LINGER: Duration = Duration::from_mins(1);
 
@@ -63,8 +65,8 @@ impl Interest {
         self.listed.insert(kind, services);
     }
 
-    /// The updates that may be applied now.
-    pub fn release(&mut self) -> Vec<Update> {
+    /// The updates that may be applied now. The first pass waits for any time, since it would withdraw what works.
+    pub fn release(&mut self, has_started: bool) -> Vec<Update> {
         let (mut released, mut kept) = (Vec::new(), VecDeque::<Waiting>::new());
         for waiting in std::mem::take(&mut self.waiting) {
             let is_listed = |service| {
@@ -72,7 +74,8 @@ impl Interest {
                     self.listed.get(kind).is_some_and(|listed| listed.contains(service))
                 })
             };
-            if waiting.service.iter().all(is_listed)
+            let is_overdue = has_started && waiting.since.elapsed() > GIVE_UP;
+            if (is_overdue || waiting.service.iter().all(is_listed))
                 && kept.front().is_none_or(|first| first.since.elapsed() > PATIENCE)
             {
                 kept.retain(|earlier| earlier.route != waiting.route);

@@ -42,6 +42,7 @@ pub async fn follow(agent: Agent, client: Client, kind: Kind, watch_timeout: Dur
                 () = sleep(watch_timeout), if is_idle => Event::Contact,
             };
             agent.update(|state, now| {
+                state.watches.set_partly_down(kind.name(), group.is_failing());
                 state.observe(kind, event, now);
                 if !is_complete && group.is_complete() {
                     is_complete = true;

@@ -1,4 +1,5 @@
-//! Whether this process and this kernel can run the dataplane. Distributions backport what it uses, so the kernel's version says nothing.
+//! Whether this process and this kernel can run the dataplane. Distributions backport what it uses,
+//! so the kernel's version says nothing.
 
 use anyhow::{Context, ensure};
 use aya::programs::{ProgramError, ProgramType, SchedClassifier, TcAttachType};

@@ -89,7 +89,8 @@ impl<K: Pod, V: Pod> Table<K, V> {
             let [keys_at, values_at] = [keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64];
             let mut request =
                 [from, position, keys_at, values_at, BATCH as u64 | descriptor << 32, 0, 0];
-            // SAFETY: the kernel writes the count, the position, and at most `BATCH` keys and values of the sizes that aya has checked.
+            // SAFETY: the kernel writes the count, the position, and at most `BATCH` keys and
+            // values of the sizes that aya has checked.
             let has_more = unsafe {
                 nix::libc::syscall(
                     nix::libc::SYS_bpf,

@@ -56,6 +56,10 @@ impl<T, W: Fn(Collection) -> BoxStream<'static, Event<T>>> Group<T, W> {
         !self.is_unsettled
     }
 
+    pub fn is_failing(&self) -> bool {
+        self.members.iter().any(|member| member.is_failing)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
     }
@@ -74,10 +78,7 @@ impl<T, W: Fn(Collection) -> BoxStream<'static, Event<T>>> Group<T, W> {
             if let Event::Listed(changes) = &mut event {
                 changes.extend(self.settle().into_iter().flatten());
             }
-            // One watch's health says nothing of another's.
-            let is_failing = self.members.iter().any(|member| member.is_failing);
             match event {
-                Event::Contact if is_failing => {}
                 Event::Changed(Change { key, object: State::Deleted })
                     if self.relist_holder_of(&key) => {}
                 event => return event,

@@ -23,6 +23,7 @@ pub struct WatchHealth {
 #[derive(Default)]
 struct KindHealth {
     synced: bool,
+    is_partly_down: bool,
     failure: Option<Failure>,
 }
 
@@ -92,15 +93,23 @@ impl WatchHealth {
             Event::Changed(change) => vec![change],
             Event::Contact => Vec::new(),
         };
-        if health.failure.take().is_some() {
+        let is_whole = !health.is_partly_down;
+        if health.failure.take_if(|_| is_whole).is_some() {
             info!(kind, "following the kind again");
         }
         let undecodable =
             changes.iter().filter(|change| matches!(change.object, State::Undecodable)).count();
         self.undecodable.get_or_create(&labels).inc_by(undecodable as u64);
         self.events.get_or_create(&labels).inc_by(changes.len() as u64);
-        self.last_contact.get_or_create(&labels).set(now.as_second());
+        if is_whole {
+            self.last_contact.get_or_create(&labels).set(now.as_second());
+        }
         changes
+    }
+
+    /// For a kind with several watches, where the events of one say nothing of another's health.
+    pub fn set_partly_down(&mut self, kind: &'static str, is_partly_down: bool) {
+        self.kinds.entry(kind).or_default().is_partly_down = is_partly_down;
     }
 
     pub fn are_synced(&self) -> bool {

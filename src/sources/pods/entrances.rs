@@ -1,4 +1,5 @@
-//! Keeps the entrances to this node's producers, and their reserved ports, in line with the plan, one Service at a time.
+//! Keeps the entrances to this node's producers, and their reserved ports, in line with the plan,
+//! one Service at a time.
 
 use std::collections::BTreeSet;
 

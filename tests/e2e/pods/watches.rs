@@ -14,6 +14,7 @@ scenarios! {
         what_no_route_names_is_never_sent,
         a_new_services_route_answers_the_first_packet_however_many_there_are,
         a_slice_that_moves_between_two_services_follows_its_label,
+        an_edit_whose_service_cannot_be_listed_still_revokes_and_the_failure_stays_in_sight,
         a_restore_brings_back_the_slices_of_its_time;
 }
 
@@ -90,6 +91,39 @@ fn a_slice_that_moves_between_two_services_follows_its_label(lab: &Lab) {
             || [0, 1].map(|number| web.try_ask(address_of(number)).is_ok()),
             [holder == 0, holder == 1],
         );
+    }
+}
+
+fn an_edit_whose_service_cannot_be_listed_still_revokes_and_the_failure_stays_in_sight() {
+    let lab = &Lab::start(BINARY);
+    let node = lab.pod_node("node-a");
+    let (resolver, web) = (lab.pod(&node, "dns/resolver").serving(), lab.pod(&node, "shop/web"));
+    lab.serve("dns/service-0", &[(&resolver, "ready")]);
+    lab.api.apply(&nth_route(0));
+    let _agent = lab.pod_agent(&node).start();
+    web.ask(address_of(0));
+
+    // Open watches go on.
+    let role = Object::new("rbac.authorization.k8s.io/v1", "ClusterRole", "serviceroute-pods");
+    let mut rules = lab.api.get(&role)["rules"].take();
+    rules.as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "endpointslices");
+    lab.api.patch(&role, "", serde_json::json!({"rules": rules}));
+    eventually(|| {
+        lab.api
+            .as_account("agent")
+            .request("GET", "/apis/discovery.k8s.io/v1/endpointslices", None)
+            .err()
+            .ok_or("it may still list")
+    });
+    lab.api.apply(&nth_route(0).set("/spec/to/service/name", "service-1"));
+    until_eq(
+        || web.try_ask(address_of(0)).map_err(|error| error.kind()).err(),
+        Some(std::io::ErrorKind::ConnectionRefused),
+    );
+    for state in ["unready", "ready"].repeat(3) {
+        lab.serve("dns/service-0", &[(&resolver, state)]);
+        let (_, status) = crate::probes::outcome(lab.serviceroute().arg("status"));
+        assert!(status.contains("EndpointSlice: forbidden"), "{status}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! Confined pods, their catch-all routes, and the header that names them.
 
 mod admission;
+mod any_frame;
 mod callers;
 mod catch_all;
 mod confinement;
@@ -20,6 +21,7 @@ pub fn scenarios() -> Vec<libtest_mimic::Trial> {
     let files = [
         handshakes::scenarios,
         confinement::scenarios,
+        any_frame::scenarios,
         callers::scenarios,
         catch_all::scenarios,
         starts::scenarios,
@@ -185,16 +187,6 @@ fn read_once(mut stream: &TcpStream) -> Vec<u8> {
     stream.set_read_timeout(Some(PATIENCE / 4)).unwrap();
     let length = stream.read(&mut buffer).unwrap();
     buffer[..length].into()
-}
-
-fn mac_of(netns: &Netns, interface: &str) -> [u8; 6] {
-    let link = netns.run(&format!("ip -brief link show dev {interface}"));
-    let octets = link.split_whitespace().nth(2).unwrap().split(':');
-    octets
-        .map(|octet| u8::from_str_radix(octet, 16).unwrap())
-        .collect::<Vec<_>>()
-        .try_into()
-        .unwrap()
 }
 
 /// Counts the frames that get past the agent's program on one of a node's links, but for those by

@@ -1,4 +1,5 @@
-//! Confines pods, and marks those with a reserved port. Confinement outlasts the pod's binding and the agent: only news that its namespace is not confined lifts it.
+//! Confines pods, and marks those with a reserved port. Confinement outlasts the pod's binding and
+//! the agent: only news that its namespace is not confined lifts it.
 
 use std::time::Duration;
 

@@ -25,7 +25,8 @@ use crate::dataplane::kernel::netlink::{Netlink, link};
 use crate::model::NodeKey;
 
 pub const DEVICES: [&str; WIREGUARD_DEVICES] = ["serviceroute1", "serviceroute2"];
-/// The programs judge sizes. This is too small for IPv6, so the stack drops whatever no program has taken, rather than forward it.
+/// The programs judge sizes. This is too small for IPv6, so the stack drops whatever no program has
+/// taken, rather than forward it.
 const DEVICE_MTU: u32 = 1264;
 /// How long the former key stays once the other nodes have been told of its successor.
 const RETIREMENT: Duration = Duration::from_mins(1);

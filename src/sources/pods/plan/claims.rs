@@ -112,7 +112,8 @@ impl Consumer<'_> {
     }
 }
 
-/// The claim that decides a packet to one address and port: that of the longest prefix with the port, or else of a single address, which owns all its ports.
+/// The claim that decides a packet to one address and port: that of the longest prefix with the
+/// port, or else of a single address, which owns all its ports.
 pub fn deciding<'a, 'b>(claims: &'a [Claim<'b>], dialled: &Target) -> Option<&'a Claim<'b>> {
     let decides = |claim: &&Claim<'_>| match claim.target.prefix {
         None => claim.target.address == dialled.address,

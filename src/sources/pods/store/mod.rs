@@ -143,7 +143,8 @@ impl Store {
         self.routes_matching(self.namespace(consumer.namespace), consumer.labels)
     }
 
-    /// Stands for a pod, its confinement and the version of each route that selects it. Commands compare it with agents'.
+    /// Stands for a pod, its confinement and the version of each route that selects it. Commands
+    /// compare it with agents'.
     pub fn stamp_for(&self, uid: &str, consumer: &Consumer<'_>) -> u64 {
         let routes = self.routes_selecting(consumer).into_iter();
         let is_confined = self.is_confined(consumer.namespace) == Some(true);
