@@ -11,6 +11,7 @@ step recipes.md gateway
 # The control plane plays example.com.
 mkdir /lab/web
 echo "Example Domain" >/lab/web/index.html
+# shellcheck disable=SC2016 # The pod expands them.
 kubectl -n untrusted exec job -- sh -ec 'cd /tmp; git init --quiet --bare project.git; cd project.git
     commit=$(git -c user.name=lab -c user.email=lab commit-tree -m "First commit" "$(git mktree </dev/null)")
     git update-ref HEAD "$commit"; git update-server-info; tar -C /tmp -c project.git' | tar -C /lab/web -x
