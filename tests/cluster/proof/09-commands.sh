@@ -19,7 +19,7 @@ END
 # every_command NODE SERVICEROUTE...: asks about that node's sandbox.
 every_command() {
     local node=$1 pod=import-$1 run=("${@:2}")
-    has "$("${run[@]}" status)" '^bridge +running .* connected +ok$' '^ptp +running .* connected +ok$' '^Nothing is wrong'
+    has "$("${run[@]}" status)" '^bridge +running .* connected +ok ' '^ptp +running .* connected +ok ' '^Nothing is wrong'
     matches "^cache +$node +sandboxes/$pod " "${run[@]}" plan --strict
     matches "^cache +$cache:$cache_port/tcp +data/cache" "${run[@]}" explain "pod/$pod" -n sandboxes
     matches "^cache +sandboxes/$pod .* yes$" "${run[@]}" routes --pod "sandboxes/$pod"

@@ -111,8 +111,13 @@ fn no_objects_of_one_namespace_exhaust_the_agent() {
         }
     }
     let status = || outcome(lab.serviceroute().arg("status")).1;
-    until(status, |status| {
-        status.contains("of kind Pod in huge") && status.contains("of kind EndpointSlice in huge")
+    // Unoptimized and on a busy machine, the agent takes a second or more over each.
+    lab::within(lab::PATIENCE * 5, || {
+        let said = status();
+        let has_both = ["Pod", "EndpointSlice"]
+            .iter()
+            .all(|kind| said.contains(&format!("of kind {kind} in huge")));
+        has_both.then_some(()).ok_or(said)
     });
     let running = peak(&agent);
     drop(agent);
