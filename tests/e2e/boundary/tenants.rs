@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use lab::pods::{route, service, slices};
-use lab::{Family::V4, Lab, PATIENCE, Pod, dns, until, until_eq};
+use lab::{Family::V4, Lab, PATIENCE, Pod, dns, until_eq};
 use serde_json::json;
 
 use crate::harness::{BINARY, scenarios};
@@ -87,7 +87,14 @@ fn no_objects_of_one_namespace_exhaust_the_agent() {
     let site = Site::new(lab, Source::Pods);
     let (_resolver, web) = (site.producer(0, "resolver"), site.consumer(0, "web"));
     lab.api.apply(&lab::pods::route("own", "*/wide").set("/spec/addresses", ["198.18.0.99"]));
-    let start = || site.setup(0).as_shipped().start();
+    // Unoptimized and on a busy machine, the agent takes a second or more over each large object.
+    let patience = lab::PATIENCE * 5;
+    let start = || {
+        let agent = site.setup(0).as_shipped().spawn();
+        let is_ready = || agent.public.try_get("/readyz").is_some_and(|(status, _)| status == 200);
+        lab::within(patience, || is_ready().then_some(()).ok_or("it is not ready"));
+        agent
+    };
     let (agent, peak) = (start(), |agent: &lab::Agent| agent.process.status("VmHWM"));
     let before = peak(&agent);
     lab.api.apply(&lab::objects::Object::new("v1", "Namespace", "huge"));
@@ -111,8 +118,7 @@ fn no_objects_of_one_namespace_exhaust_the_agent() {
         }
     }
     let status = || outcome(lab.serviceroute().arg("status")).1;
-    // Unoptimized and on a busy machine, the agent takes a second or more over each.
-    lab::within(lab::PATIENCE * 5, || {
+    lab::within(patience, || {
         let said = status();
         let has_both = ["Pod", "EndpointSlice"]
             .iter()
