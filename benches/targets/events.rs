@@ -67,17 +67,17 @@ pub fn run(report: &mut Report) {
 /// It needs clang, as `just bpf` does.
 fn build_without_events(sources: &Path, copy: &Path) {
     lab::run(Command::new("cp").arg("--recursive").arg(sources).arg(copy));
-    let text = fs::read_to_string(copy.join("report.h")).unwrap();
-    let without = text.replace("tell_observer(trip,", "(void)(");
+    let text = fs::read_to_string(copy.join("observer.h")).unwrap();
+    let without = text.replace("state && state->is_observed", "state && false");
     assert_ne!(text, without);
-    fs::write(copy.join("report.h"), without).unwrap();
+    fs::write(copy.join("observer.h"), without).unwrap();
     lab::run(&mut Command::new(copy.join("build.sh")));
 }
 
 /// On the maps that the agent left.
 fn load(folder: &Path, pins: &Path) -> Ebpf {
     let mut build = EbpfLoader::new()
-        .default_map_pin_directory(pins.join("maps-v3"))
+        .default_map_pin_directory(pins.join("maps-v4"))
         .load_file(folder.join("serviceroute.o"))
         .unwrap();
     <&mut SchedClassifier>::try_from(build.program_mut("from_workload").unwrap())

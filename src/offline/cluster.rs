@@ -6,12 +6,13 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::Snapshot;
-use crate::api::{Kind, Workloads};
+use crate::api::{Kind, PodKind, Workloads};
 use crate::k8s::watch::{Collection, Failure};
+use crate::sources::pods::store::CONFINED;
 
 impl Snapshot {
-    /// Listing every pod is costly, so a source without a policy or a route is left out unless it
-    /// is `required`.
+    /// Listing every pod is costly, so a source without a policy, a route or a confined namespace is left
+    /// out unless it is `required`.
     pub(crate) async fn add_cluster(
         &mut self,
         client: &Client,
@@ -27,7 +28,10 @@ impl Snapshot {
                 }
                 listed => listed.with_context(|| format!("cannot list {}", kinds[0]))?,
             };
-            for &kind in kinds[1..].iter().filter(|_| is_required || grants > 0) {
+            let is_in_use = is_required
+                || grants > 0
+                || source == Workloads::Pods && confines_any(client).await;
+            for &kind in kinds[1..].iter().filter(|_| is_in_use) {
                 self.list(client, kind).await.with_context(|| format!("cannot list {kind}"))?;
             }
         }
@@ -52,6 +56,14 @@ impl Snapshot {
         Collection::of(kind).list(client, add).await?;
         Ok(self.objects.len() - before)
     }
+}
+
+/// An account that may not ask has no business with them.
+async fn confines_any(client: &Client) -> bool {
+    let confined =
+        Collection::new(PodKind::Namespace.resource()).with_labels(format!("{CONFINED}=true"));
+    let mut has_any = false;
+    confined.list(client, |_, _| has_any = true).await.is_ok() && has_any
 }
 
 /// Pods and Nodes are many and large, and plans read little of them.

@@ -12,29 +12,36 @@ use aya::maps::{Array, HashMap, IterableMap, Map, MapData};
 const SUFFIX: &str = "_slot";
 const NO_PREALLOC: u32 = 1;
 
-/// Puts each pinned map in its slot. The kernel makes every such write wait for all CPUs, so they go together.
+/// Puts each pinned map in its slot.
 pub fn fill_all(maps: &Path) -> anyhow::Result<()> {
-    let pins = fs::read_dir(maps)?.map(|pin| Ok(pin?.file_name().to_string_lossy().into_owned()));
-    let pins: Vec<String> = pins.collect::<std::io::Result<_>>()?;
-    thread::scope(|scope| {
-        let names = pins.iter().filter_map(|pin| pin.strip_suffix(SUFFIX));
-        let writers: Vec<_> = names
-            .map(|name| scope.spawn(move || fill(maps, name, &MapData::from_pin(maps.join(name))?)))
-            .collect();
-        writers
-            .into_iter()
-            .try_for_each(|writer| writer.join().expect("it only makes system calls"))
-    })
+    for pin in fs::read_dir(maps)? {
+        if let Some(name) = pin?.file_name().to_string_lossy().strip_suffix(SUFFIX) {
+            fill(maps, name, &MapData::from_pin(maps.join(name))?)?;
+        }
+    }
+    Ok(())
 }
 
 /// A slot is written with a descriptor and read as an ID, like an array of numbers.
 fn fill(maps: &Path, name: &str, map: &MapData) -> anyhow::Result<()> {
-    let slot = MapData::from_pin(maps.join(name.to_owned() + SUFFIX))?;
-    let mut slot: Array<_, u32> = Map::Array(slot).try_into()?;
-    if slot.get(&0, 0).ok() != Some(map.info()?.id()) {
-        let descriptor = map.fd().as_fd().as_raw_fd() as u32;
-        slot.set(0, descriptor, 0)
-            .with_context(|| format!("cannot put the {name} map in its slot"))?;
+    let open = || -> anyhow::Result<Array<MapData, u32>> {
+        Ok(Map::Array(MapData::from_pin(maps.join(name.to_owned() + SUFFIX))?).try_into()?)
+    };
+    let (slot, id) = (open()?, map.info()?.id());
+    let is_filled = || slot.get(&0, 0).is_ok_and(|held| held == id);
+    if is_filled() {
+        return Ok(());
+    }
+    // The write holds at once, and then waits many milliseconds for every CPU. The agent must not.
+    let (mut writable, descriptor) = (open()?, map.fd().as_fd().try_clone_to_owned()?);
+    let write = move || writable.set(0, descriptor.as_raw_fd() as u32, 0);
+    let writer = thread::Builder::new().spawn(write)?;
+    while !is_filled() {
+        if writer.is_finished() {
+            let written = writer.join().expect("it only makes a system call");
+            return written.with_context(|| format!("cannot put the {name} map in its slot"));
+        }
+        thread::yield_now();
     }
     Ok(())
 }

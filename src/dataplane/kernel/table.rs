@@ -9,6 +9,7 @@ use std::{collections, io};
 use aya::Pod;
 use aya::maps::{HashMap, IterableMap, Map, MapData};
 
+use super::layout::FIRST_CAPACITY;
 use super::slots;
 use crate::dataplane::NotInstalled;
 
@@ -35,17 +36,18 @@ impl<K: Pod, V: Pod> Table<K, V> {
 
     /// For a map that the programs fill, before they do.
     pub fn grow_fully(&mut self) -> Result<(), NotInstalled> {
-        self.grow(u32::MAX).map(|_| self.growth = None)
+        self.grow(true).map(|_| self.growth = None)
     }
 
-    /// Returns whether it has.
-    fn grow(&mut self, factor: u32) -> Result<bool, NotInstalled> {
+    /// Returns whether it has. The second step is the last, since a larger copy would hold up the agent.
+    fn grow(&mut self, is_fully: bool) -> Result<bool, NotInstalled> {
         let Some((directory, limit)) = &self.growth else { return Ok(false) };
         let failed =
             |error: anyhow::Error| failure(&format!("enlarge the {} map", self.name), error);
         let capacity = self.map.map().info().map_err(|error| failed(error.into()))?.max_entries();
         if capacity < *limit {
-            let larger = capacity.saturating_mul(factor).min(*limit);
+            let is_last = is_fully || capacity > FIRST_CAPACITY;
+            let larger = if is_last { *limit } else { (4 * capacity).min(*limit) };
             self.map = slots::enlarge(directory, self.name, &self.map, larger).map_err(failed)?;
         }
         Ok(capacity < *limit)
@@ -58,7 +60,7 @@ impl<K: Pod, V: Pod> Table<K, V> {
     pub fn set(&mut self, key: &K, value: &V) -> Result<(), NotInstalled> {
         let Err(error) = self.map.insert(key, value, 0) else { return Ok(()) };
         match io_error_kind(&error) {
-            Some(io::ErrorKind::ArgumentListTooLong) if self.grow(4)? => self.set(key, value),
+            Some(io::ErrorKind::ArgumentListTooLong) if self.grow(false)? => self.set(key, value),
             Some(io::ErrorKind::ArgumentListTooLong) => Err(NotInstalled::MapFull(self.name)),
             _ => Err(failure(&format!("write the {} map", self.name), error)),
         }

@@ -16,7 +16,9 @@ scenarios! {
         one_port_reaches_thousands_of_destinations_and_each_answers_as_dialled,
         the_longest_prefix_wins_and_then_priority_and_the_commands_agree,
         a_connection_outlives_the_cutting_of_its_range;
-    [] => the_api_server_names_the_field_of_a_bad_prefix_range_or_header;
+    [] =>
+        the_api_server_names_the_field_of_a_bad_prefix_range_or_header,
+        plan_and_diff_show_confinement_and_warn_of_a_takeover;
 }
 
 fn one_port_reaches_thousands_of_destinations_and_each_answers_as_dialled(lab: &Lab) {
@@ -167,4 +169,24 @@ fn the_api_server_names_the_field_of_a_bad_prefix_range_or_header(lab: &Lab) {
         );
     }
     lab.api.apply(&sound);
+}
+
+fn plan_and_diff_show_confinement_and_warn_of_a_takeover(lab: &Lab) {
+    let pod = lab::builtin::pod("newly-confined/job", &["10.244.1.2"]);
+    lab.api.apply_all([pod, lab::builtin::node("node-a", "10.0.0.1", "192.0.2.1")]);
+    let namespace = Object::new("v1", "Namespace", "newly-confined").label(super::CONFINED, "true");
+    let (file, wide) =
+        (lab.path("change.json"), route("wide", &["10.0.0.0/8"], json!([{"port": 53}]), 0));
+    std::fs::write(&file, format!("{}{}", *namespace, *wide)).unwrap();
+    let (_, said) = outcome(lab.serviceroute().args(["diff", "-f"]).arg(file));
+    assert!(said.contains("route wide takes over 10.0.0.1, a node's address"), "{said}");
+    assert!(
+        said.to_lowercase().contains("confined pod") && said.contains("newly-confined/job"),
+        "{said}"
+    );
+
+    lab.api.apply(&namespace);
+    let plan: Value =
+        serde_json::from_str(&run(lab.serviceroute().args(["plan", "-o", "json"]))).unwrap();
+    assert_eq!(plan["confinedPods"], json!([{"pod": "newly-confined/job", "node": "node-a"}]));
 }

@@ -130,6 +130,15 @@ impl Api {
     }
 
     pub(crate) fn delete_everything(&self) {
+        // Nothing here would finish a Namespace's deletion.
+        for stored in self.list("/api/v1/namespaces?labelSelector=serviceroute.dev/confined") {
+            let namespace = Object(stored).set("/apiVersion", "v1").set("/kind", "Namespace");
+            self.patch(
+                &namespace,
+                "",
+                json!({"metadata": {"labels": {"serviceroute.dev/confined": null}}}),
+            );
+        }
         let others = [
             (crate::pods::API_VERSION, "ClusterServiceRoute"),
             (crate::pods::API_VERSION, "ServiceRouteNode"),
