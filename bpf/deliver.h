@@ -9,8 +9,8 @@
 #include "translate.h"
 
 /* The length on the wire, of each segment if the packet is a batch. */
-static __always_inline __u32 wire_length(const struct __sk_buff *skb, const struct header *header) {
-    __u32 segment = header->transport_offset + header->transport_length + skb->gso_size;
+static __always_inline __u32 wire_length(const struct __sk_buff *skb, __u32 payload_at) {
+    __u32 segment = payload_at + skb->gso_size;
     return (skb->gso_size && segment < skb->len ? segment : skb->len) - ETH_HLEN;
 }
 
@@ -62,10 +62,10 @@ static __always_inline enum outcome check_naming(struct __sk_buff *skb,
 }
 
 /* The agent checks the nodes that are asked and do not reply. */
-static __always_inline void note_exchange(const struct packet *packet, bool is_request) {
-    __u8 no = false, *has_replied = bpf_map_lookup_elem(&asked_nodes, &packet->member.node);
+static __always_inline void note_exchange(const __u64 *node, bool is_request) {
+    __u8 no = false, *has_replied = bpf_map_lookup_elem(&asked_nodes, node);
     if (is_request && !has_replied)
-        bpf_map_update_elem(&asked_nodes, &packet->member.node, &no, BPF_NOEXIST);
+        bpf_map_update_elem(&asked_nodes, node, &no, BPF_NOEXIST);
     else if (!is_request && has_replied && !*has_replied)
         *has_replied = true;
 }
@@ -88,7 +88,8 @@ __noinline int deliver(struct __sk_buff *skb) {
     __u32 mtu = is_tunnelled(hop) ? packet->remote.way.mtu
                                   : interface->mtu - (is_remote(hop) ? OUTER_LENGTH : 0);
     bool takes_any_size = !is_remote(hop) && (is_request ? is_direct(packet) : interface->has_peer);
-    if (wire_length(skb, header) > mtu && !takes_any_size) {
+    if (wire_length(skb, header->transport_offset + header->transport_length) > mtu &&
+        !takes_any_size) {
         outcome = fit(skb, hop, mtu);
         if (outcome != CONTINUE)
             return outcome;
@@ -101,7 +102,7 @@ __noinline int deliver(struct __sk_buff *skb) {
         return OUTCOME_FAILED;
 
     if (packet->flow.served.hop & TUNNEL_PRODUCER_HOP)
-        note_exchange(packet, is_request);
+        note_exchange(&packet->member.node, is_request);
     bool is_sent;
     if (is_tunnelled(hop))
         is_sent = send_through_tunnel(skb, &packet->flow, hop);
@@ -111,6 +112,6 @@ __noinline int deliver(struct __sk_buff *skb) {
     else if (is_request)
         is_sent = send_to_producer(skb, packet, interface, ifindex);
     else
-        is_sent = send_to_consumer(skb, &packet->flow, interface, ifindex);
+        is_sent = send_to_consumer(skb, &packet->flow, interface->has_peer, ifindex);
     return !is_sent ? OUTCOME_FAILED : is_request ? OUTCOME_REQUEST : OUTCOME_REPLY;
 }

@@ -27,7 +27,7 @@ __noinline int try_quickly(struct __sk_buff *skb) {
     if (skb->mark || !glance_at(skb, &seen))
         return NO_SHORTCUT;
     if (!is_bystander(skb) || !is_harmless(&seen))
-        return take_shortcut(skb, &seen);
+        return take_shortcut(skb, &seen, NULL);
     skb->mark = VOUCHED_MARK;
     count_outcome(OUTCOME_PASSED);
     return TCX_NEXT;
@@ -67,8 +67,8 @@ int from_workload(struct __sk_buff *skb) {
         outcome = OUTCOME_BAD_SENDER;
     if (outcome == OUTCOME_PASSED && standing & INTERFACE_VOUCHED)
         skb->mark |= VOUCHED_MARK;
-    if (packet->is_settled && (outcome == OUTCOME_REQUEST || outcome == OUTCOME_REPLY))
-        leave_shortcut(skb->ifindex);
+    if (packet->is_settled)
+        leave_shortcut(skb->ifindex, outcome);
     return finish(outcome);
 }
 
@@ -113,19 +113,33 @@ int from_fabric(struct __sk_buff *skb) {
                                                                    : OUTCOME_BAD_GRANT);
 }
 
+__noinline int try_arrival_quickly(struct __sk_buff *skb) {
+    CURRENT_PACKET(NO_SHORTCUT);
+    struct glance seen;
+    return !packet->is_returned && glance_at(skb, &seen) ? take_shortcut(skb, &seen, packet)
+                                                         : NO_SHORTCUT;
+}
+
 static __always_inline int receive(struct __sk_buff *skb, bool is_clear) {
     struct packet *packet = start_packet();
     if (!packet)
         return TCX_DROP;
+    packet->epoch = current_epoch();
     packet->header = (struct header){};
     if (!(is_clear ? leave_vxlan(skb, packet) : leave_wireguard(skb, packet)))
         return finish(is_clear ? OUTCOME_BAD_TOKEN : OUTCOME_BAD_SENDER);
     enum outcome outcome = admit(skb, is_clear);
     if (outcome != CONTINUE)
         return finish(outcome);
+    int verdict = try_arrival_quickly(skb);
+    if (verdict != NO_SHORTCUT)
+        return verdict;
     if (!read_packet(skb, &packet->header))
         return finish(OUTCOME_NO_FLOW);
-    return finish(packet->is_returned ? take_back(skb) : handle(skb, packet));
+    outcome = packet->is_returned ? take_back(skb) : handle(skb, packet);
+    if (packet->is_settled)
+        leave_shortcut(skb->ifindex, outcome);
+    return finish(outcome);
 }
 
 SEC("classifier")

@@ -66,7 +66,6 @@ MAP(spans, LPM_TRIE, struct span, struct route_key, 1 << 24, BPF_F_NO_PREALLOC);
 GROWING_MAP(callers, __u64, struct caller);
 /* By an interface's ID. */
 GROWING_MAP(enclosures, __u32, struct enclosure);
-GROWING_MAP(counters, __u64, struct counters);
 GROWING_MAP(sets, __u64, struct set);
 GROWING_MAP(picks, struct pick_key, __u64);
 GROWING_MAP(members, struct member_key, struct member);
@@ -92,7 +91,8 @@ MAP(ring, ARRAY, __u32, struct ring, 1, 0);
 MAP(rate_limits, LRU_HASH, __u64, __u64, 4096, 0);
 /* Tuples on which a workload has had traffic that is not ours. */
 MAP(direct_ports, LRU_HASH, struct tuple, __u8, 8192, 0);
-/* By route. The agent deletes an entry with its route. */
+/* These two are by route. The agent deletes an entry with its route. */
+GROWING_MAP(counters, __u64, struct counters);
 GROWING_MAP(affinities, __u64, struct affinity);
 /* The ports at which a producer's socket has been seen from the host. */
 MAP(visible_ports, LRU_HASH, struct port_key, __u8, 1, 0);

@@ -9,6 +9,15 @@ static __always_inline void count_outcome(__u32 outcome) {
         *total += 1;
 }
 
+/* A route gets its counters with its first packet. */
+static __always_inline struct counters *counters_of(const __u64 *route) {
+    struct counters *counters = *route ? FIND(counters, route) : NULL;
+    if (counters || !*route)
+        return counters;
+    STORE(counters, route, &(struct counters){}, BPF_NOEXIST);
+    return FIND(counters, route);
+}
+
 static __always_inline void count_bytes(const struct packet *packet, struct counters *route) {
     enum direction direction = packet->direction == TO_CONSUMER;
     if (route && packet->bytes)
@@ -32,7 +41,7 @@ __noinline int finish(__u32 outcome) {
 
     bool is_carried =
         outcome == OUTCOME_REQUEST || outcome == OUTCOME_REPLY || outcome == OUTCOME_SPLIT;
-    struct counters *route = packet->route_id ? FIND(counters, &packet->route_id) : NULL;
+    struct counters *route = counters_of(&packet->route_id);
     if (route && outcome == OUTCOME_REQUEST)
         __sync_fetch_and_add(&route->requests, 1);
     else if (route && outcome == OUTCOME_REPLY)

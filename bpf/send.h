@@ -66,12 +66,11 @@ static __noinline bool send_to_producer(struct __sk_buff *skb, const struct pack
 
 /* The flow remembers the consumer's MAC, so an answer waits for no neighbour discovery. */
 static __always_inline bool send_to_consumer(struct __sk_buff *skb, const struct flow *flow,
-                                             const struct interface *interface, __u32 ifindex) {
+                                             bool has_peer, __u32 ifindex) {
     __u8 macs[2 * ETH_ALEN] = {ANY_SOURCE_MAC};
     __builtin_memcpy(macs, &flow->return_to, ETH_ALEN);
     bool knows_source = !(flow->served.hop & TUNNEL_PRODUCER_HOP);
-    return send_with_macs(skb, knows_source ? (void *)&flow->return_to : macs, ifindex,
-                          interface->has_peer);
+    return send_with_macs(skb, knows_source ? (void *)&flow->return_to : macs, ifindex, has_peer);
 }
 
 static __always_inline bool send_through_tunnel(struct __sk_buff *skb, const struct flow *flow,

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use smallvec::SmallVec;
 use tracing::warn;
@@ -67,7 +68,7 @@ impl Routes {
         Ok(Self {
             grants: table.keys().iter().filter_map(grant_of).collect(),
             table,
-            // A route's new counters go in beside its old ones.
+            // A packet may add those of a route that has just gone, which stay until the audit.
             counters: loaded.growing("counters", 2 * limit)?,
             details,
             affinities: loaded.growing("affinities", limit)?,
@@ -159,13 +160,13 @@ impl Routes {
             self.affinities.grow_fully()?;
         }
         self.table.set(&new.key, new)?;
-        self.keys.insert(new.key);
         self.grants.extend(grant_of(&new.key));
-        // A route without counts still works.
-        if self.counters.get(&new.id).is_none()
-            && let Err(error) = self.counters.set(&new.id, &Counters::default())
+        // The programs add a route's counters with its first packet, so that a scrape reads only those in use.
+        if self.keys.insert(new.key)
+            && self.keys.len().is_power_of_two()
+            && let Err(error) = self.counters.reserve(2 * self.keys.len())
         {
-            warn!(%error, "cannot count a route's packets");
+            warn!(%error, "cannot count every route's packets");
         }
         Ok(())
     }
@@ -213,23 +214,23 @@ impl Routes {
     /// Deletes the routes that this agent did not write, and returns how many there were.
     pub fn sweep(&mut self) -> usize {
         let entries = self.written.values().filter_map(|written| written.entry);
-        let ids: HashSet<u64> = entries.map(|entry| entry.id).collect();
-        self.counters.retain(|id| ids.contains(id));
-        self.affinities.retain(|id| ids.contains(id));
-        self.grants = self.keys.iter().filter_map(grant_of).collect();
-        self.callers.retain(|id| ids.contains(id));
+        let ids = entries.map(|entry| entry.id).sorted_unstable().collect_vec();
+        let is_written = |id: &u64| ids.binary_search(id).is_ok();
+        self.counters.retain(is_written);
+        self.affinities.retain(is_written);
+        self.callers.retain(is_written);
+        self.grants.clear();
+        self.grants.extend(self.keys.iter().filter_map(grant_of));
         self.spans.repair() + self.table.retain(|key| self.keys.contains(key))
     }
 
     pub fn counts(&self, id: &RouteId) -> Option<Counts> {
-        self.counters.get(&self.written.get(id)?.entry?.id).map(Counts::from)
+        Some(self.counters.get(&self.written.get(id)?.entry?.id).unwrap_or_default().into())
     }
 
     pub fn all_counts(&self) -> Vec<(RouteId, Counts)> {
         let mut used = HashMap::new();
-        self.counters.read_all(|&id, &counters| {
-            used.extend((counters != Counters::default()).then_some((id, counters)))
-        });
+        self.counters.read_all(|&id, &counters| _ = used.insert(id, counters));
         let written = self.written.iter().take_while(|_| !used.is_empty());
         written
             .filter_map(|(id, written)| Some((*id, (*used.get(&written.entry?.id)?).into())))

@@ -39,16 +39,28 @@ impl<K: Pod, V: Pod> Table<K, V> {
         self.grow(true).map(|_| self.growth = None)
     }
 
+    /// The same, for this many entries.
+    pub fn reserve(&mut self, entries: usize) -> Result<(), NotInstalled> {
+        while (self.capacity()? as usize) < entries && self.grow(false)? {}
+        Ok(())
+    }
+
+    fn capacity(&self) -> Result<u32, NotInstalled> {
+        let info = self.map.map().info();
+        Ok(info
+            .map_err(|error| failure(&format!("ask about the {} map", self.name), error))?
+            .max_entries())
+    }
+
     /// Returns whether it has. The second step is the last, since a larger copy would hold up the agent.
     fn grow(&mut self, is_fully: bool) -> Result<bool, NotInstalled> {
         let Some((directory, limit)) = &self.growth else { return Ok(false) };
-        let failed =
-            |error: anyhow::Error| failure(&format!("enlarge the {} map", self.name), error);
-        let capacity = self.map.map().info().map_err(|error| failed(error.into()))?.max_entries();
+        let capacity = self.capacity()?;
         if capacity < *limit {
             let is_last = is_fully || capacity > FIRST_CAPACITY;
             let larger = if is_last { *limit } else { (4 * capacity).min(*limit) };
-            self.map = slots::enlarge(directory, self.name, &self.map, larger).map_err(failed)?;
+            self.map = slots::enlarge(directory, self.name, &self.map, larger)
+                .map_err(|error| failure(&format!("enlarge the {} map", self.name), error))?;
         }
         Ok(capacity < *limit)
     }
@@ -114,9 +126,13 @@ impl<K: Pod, V: Pod> Table<K, V> {
         }
     }
 
-    /// Bounded, because the kernel starts over whenever a program deletes the current key.
     pub fn keys(&self) -> Vec<K> {
-        self.map.keys().map_while(Result::ok).take(1 << 21).collect()
+        self.keys_where(|_| true)
+    }
+
+    /// Bounded, because the kernel starts over whenever a program deletes the current key.
+    fn keys_where(&self, is_wanted: impl FnMut(&K) -> bool) -> Vec<K> {
+        self.map.keys().map_while(Result::ok).take(1 << 21).filter(is_wanted).collect()
     }
 
     /// Makes it hold exactly these entries, and returns how many differed.
@@ -134,7 +150,8 @@ impl<K: Pod, V: Pod> Table<K, V> {
 
     /// Returns how many entries it deleted.
     pub fn retain(&mut self, mut keep: impl FnMut(&K) -> bool) -> usize {
-        self.keys().iter().filter(|key| !keep(key) && self.map.remove(key).is_ok()).count()
+        let surplus = self.keys_where(|key| !keep(key));
+        surplus.iter().filter(|key| self.map.remove(key).is_ok()).count()
     }
 }
 

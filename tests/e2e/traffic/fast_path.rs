@@ -1,5 +1,6 @@
 //! The fast path changes nothing but speed, and neither do the maps that grow.
 
+use std::io::{Read, Write};
 use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{PacketBuilder, TcpHeader};
@@ -7,7 +8,10 @@ use fastrand::Rng;
 use lab::model::for_seeds;
 use lab::objects::Object;
 use lab::pods::route;
-use lab::{Agent, Family, Family::V4, Lab, Node, PATIENCE, Pod, Traffic, Wire, dns, run, until_eq};
+use lab::{
+    Agent, Family, Family::V4, Lab, Node, PATIENCE, Pod, Traffic, Wire, dns, eventually, run,
+    until_eq,
+};
 use serde_json::json;
 
 use crate::frames::{Segment, addresses, ends, mutate};
@@ -16,9 +20,10 @@ use crate::hook::{pinned_array, pinned_map};
 use crate::probes::packets;
 
 scenarios! {
-    [Root, Program("nft")] => both_paths_agree_on_every_packet;
+    [Root, Program("nft")] => both_paths_agree_on_every_packet, both_paths_agree_through_the_tunnel;
     [Root] =>
         no_packet_passes_once_a_revocation_is_reported,
+        no_segment_crosses_the_tunnel_once_a_revocation_is_reported,
         a_bystander_is_still_checked_and_can_become_either_end,
         no_packet_is_lost_while_the_maps_grow;
 }
@@ -71,11 +76,25 @@ struct Outcome {
 }
 
 fn both_paths_agree_on_every_packet(lab: &Lab) {
-    let node = lab.pod_node("node-a");
-    let pods = [lab.pod(&node, "shop/web"), lab.pod(&node, "dns/resolver").serving()];
+    compare_paths(lab, &["node-a"]);
+}
+
+fn both_paths_agree_through_the_tunnel(lab: &Lab) {
+    compare_paths(lab, &["node-a", "node-b"]);
+}
+
+/// The consumer is on the first node, and the producer on the last.
+fn compare_paths(lab: &Lab, nodes: &[&str]) {
+    let nodes: Vec<_> = nodes.iter().map(|name| lab.pod_node(name)).collect();
+    let pods = [
+        lab.pod(&nodes[0], "shop/web"),
+        lab.pod(&nodes[nodes.len() - 1], "dns/resolver").serving(),
+    ];
     lab.serve("dns/resolver", &[(&pods[1], "ready")]);
     lab.api.apply(&route("dns", "dns/resolver"));
-    let agent = lab.pod_agent(&node).start();
+    let agents: Vec<_> = nodes.iter().map(|node| lab.pod_agent(node).start()).collect();
+    eventually(|| pods[0].try_ask(V4.frontend()));
+    let fast_packets = || agents.iter().map(fast_packets).sum::<f64>();
     for pod in &pods {
         pod.netns.run("nft add table inet deaf ; add chain inet deaf in { type filter hook prerouting priority -500 ; policy drop ; }");
     }
@@ -83,10 +102,10 @@ fn both_paths_agree_on_every_packet(lab: &Lab) {
     let wires = pods.each_ref().map(|pod| Wire::open(&pod.netns, "eth0"));
     for_seeds(12, |seed| {
         let [quick, slow] = [0, 1].map(|is_slow| {
-            let before = fast_packets(&agent);
-            let outcome = play(seed, is_slow == 1, &node, &agent, &pods, &wires);
+            let before = fast_packets();
+            let outcome = play(seed, is_slow == 1, &nodes, &agents[0], &pods, &wires);
             let mut totals = fast.get();
-            totals[is_slow] += fast_packets(&agent) - before;
+            totals[is_slow] += fast_packets() - before;
             fast.set(totals);
             outcome
         });
@@ -103,7 +122,7 @@ fn both_paths_agree_on_every_packet(lab: &Lab) {
 fn play(
     seed: u64,
     is_slow: bool,
-    node: &Node,
+    nodes: &[Node],
     agent: &Agent,
     pods: &[Pod; 2],
     wires: &[Wire; 2],
@@ -118,12 +137,14 @@ fn play(
         let metrics = agent.public.metrics();
         series.map(|name| metrics.sum(&format!("serviceroute_{name}")))
     };
-    let (mut flows, mut choices) =
-        (pinned_map::<48, 152>(node, "flows"), pinned_map::<48, 48>(node, "choices"));
-    flows.keys().flatten().collect::<Vec<_>>().iter().for_each(|key| _ = flows.remove(key));
-    choices.keys().flatten().collect::<Vec<_>>().iter().for_each(|key| _ = choices.remove(key));
-    let (mut rng, mut epoch, before) =
-        (Rng::with_seed(seed), pinned_array::<u64>(node, "epoch"), counts());
+    for node in nodes {
+        let (mut flows, mut choices) =
+            (pinned_map::<48, 152>(node, "flows"), pinned_map::<48, 48>(node, "choices"));
+        flows.keys().flatten().collect::<Vec<_>>().iter().for_each(|key| _ = flows.remove(key));
+        choices.keys().flatten().collect::<Vec<_>>().iter().for_each(|key| _ = choices.remove(key));
+    }
+    let mut epochs: Vec<_> = nodes.iter().map(|node| pinned_array::<u64>(node, "epoch")).collect();
+    let (mut rng, before) = (Rng::with_seed(seed), counts());
     let step = |_| {
         let (family, is_tcp, side) = (Family::BOTH[rng.usize(..2)], rng.bool(), rng.usize(..2));
         // Each port, with the one that its producer sees.
@@ -136,7 +157,7 @@ fn play(
         );
         let frame = if rng.u8(..10) == 0 { mutate(&sound, &mut rng) } else { sound };
         if is_slow {
-            epoch.set(0, fastrand::u64(..), 0).unwrap();
+            epochs.iter_mut().for_each(|epoch| epoch.set(0, fastrand::u64(..), 0).unwrap());
         }
         // Fragments get random IDs.
         if ends(&frame).is_some()
@@ -149,7 +170,9 @@ fn play(
         wires[1 - side].drain().into_iter().filter(|it| is_between(it, pods)).collect()
     };
     let carried = (0..1_500).map(step).collect();
-    let mut flows: Vec<_> = flows.iter().flatten().map(|(_, flow)| flow).collect();
+    let tables: Vec<_> = nodes.iter().map(|node| pinned_map::<48, 152>(node, "flows")).collect();
+    let mut flows: Vec<_> =
+        tables.iter().flat_map(|table| table.iter().flatten()).map(|(_, flow)| flow).collect();
     // Its `last_seen`.
     flows.iter_mut().for_each(|flow| flow[112..120].fill(0));
     flows.sort();
@@ -208,6 +231,37 @@ fn no_packet_passes_once_a_revocation_is_reported(lab: &Lab) {
             assert!(socket.recv(&mut [0]).is_err());
         }
         resolver.netns.enter(|| lab::close(server));
+    }
+}
+
+fn no_segment_crosses_the_tunnel_once_a_revocation_is_reported(lab: &Lab) {
+    let nodes = ["node-a", "node-b"].map(|name| lab.pod_node(name));
+    let (web, resolver) = (lab.pod(&nodes[0], "shop/web"), lab.pod(&nodes[1], "dns/resolver"));
+    lab.serve("dns/resolver", &[(&resolver, "ready")]);
+    let agents = nodes.each_ref().map(|node| lab.pod_agent(node).as_shipped().start());
+    for family in Family::BOTH {
+        let route = lab.api.apply(&route("dns", "dns/resolver"));
+        let listener = resolver.listen(resolver.backend(family));
+        run(lab.serviceroute().args(["wait", "csvcroute/dns"]));
+        let client = eventually(|| web.connect(family.frontend(), PATIENCE));
+        let (ends, before) =
+            ([client, listener.accept().unwrap().0], agents.each_ref().map(fast_packets));
+        for side in [0, 1].repeat(200) {
+            (&ends[side])
+                .write_all(b"?")
+                .and_then(|()| (&ends[1 - side]).read_exact(&mut [0]))
+                .unwrap();
+        }
+        lab.api.delete(&route);
+        wait(lab, &agents[0], &web);
+        ends.iter().for_each(|mut end| _ = end.write_all(b"!"));
+        assert!(
+            agents.iter().zip(before).all(|(agent, before)| fast_packets(agent) > before + 200.0)
+        );
+        for mut end in &ends {
+            end.set_nonblocking(true).unwrap();
+            assert!(end.read_exact(&mut [0]).is_err());
+        }
     }
 }
 
