@@ -25,6 +25,16 @@ impl Failure {
         Self::Transport(error.into().root_cause().to_string())
     }
 
+    pub(super) fn refusal(code: u16, message: &str) -> Self {
+        let message = message.trim().to_owned();
+        match code {
+            404 => Self::NotServed,
+            403 => Self::Forbidden(message),
+            410 => Self::Expired(message),
+            code => Self::Refused { code, message },
+        }
+    }
+
     /// Gives up on a server that stays silent for this long.
     pub async fn within<T>(patience: Duration, answer: impl Future<Output = T>) -> Result<T, Self> {
         tokio::time::timeout(patience, answer).await.map_err(|_| Self::Silent(patience))
@@ -59,13 +69,9 @@ impl Failure {
 
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = error else { return Self::transport(error) };
-        let message = status.message.trim().to_owned();
-        match status.code {
-            404 => Self::NotServed,
-            403 => Self::Forbidden(message),
-            410 => Self::Expired(message),
-            code => Self::Refused { code, message },
+        match error {
+            kube::Error::Api(status) => Self::refusal(status.code, &status.message),
+            error => Self::transport(error),
         }
     }
 }

@@ -9,11 +9,12 @@ mod group;
 mod health;
 mod list;
 mod page;
+mod protobuf;
 mod versions;
 
-use std::pin::Pin;
 use std::time::Duration;
 
+use futures::stream::BoxStream;
 use futures::{AsyncBufReadExt, Stream, StreamExt, stream};
 use kube::Client;
 use kube::api::WatchParams;
@@ -28,6 +29,7 @@ pub use health::WatchHealth;
 pub use list::{Collection, Head};
 pub use versions::{Listing, Versions};
 
+use crate::api::Kind;
 use crate::model::Key;
 use crate::model::clock::backoff;
 
@@ -112,7 +114,7 @@ struct Watcher<D> {
 }
 
 struct OpenWatch {
-    lines: Pin<Box<dyn Stream<Item = std::io::Result<String>> + Send>>,
+    lines: BoxStream<'static, std::io::Result<String>>,
     since: Instant,
 }
 
@@ -166,8 +168,14 @@ impl<T, D: Fn(&Key, &str) -> Result<T, String>> Watcher<D> {
             ..WatchParams::default()
         };
         let request = self.collection.requests().watch(&params.timeout(seconds), version)?;
-        let body = Failure::within(WATCH_START, self.client.request_stream(request)).await??;
-        self.open = Some(OpenWatch { lines: Box::pin(body.lines()), since: Instant::now() });
+        let lines = if self.collection.kind() == Kind::SLICE.name() {
+            let answer = protobuf::watch_slices(&self.client, request);
+            Failure::within(WATCH_START, answer).await??.boxed()
+        } else {
+            let answer = self.client.request_stream(request);
+            Failure::within(WATCH_START, answer).await??.lines().boxed()
+        };
+        self.open = Some(OpenWatch { lines, since: Instant::now() });
         Ok(Event::Contact)
     }
 

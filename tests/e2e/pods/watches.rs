@@ -14,7 +14,9 @@ scenarios! {
         what_no_route_names_is_never_sent,
         a_new_services_route_answers_the_first_packet_however_many_there_are,
         a_slice_that_moves_between_two_services_follows_its_label,
+        a_slice_with_bytes_that_are_no_text_holds_up_nothing,
         an_edit_whose_service_cannot_be_listed_still_revokes_and_the_failure_stays_in_sight,
+        a_refused_watch_of_slices_is_told_in_the_servers_words,
         a_restore_brings_back_the_slices_of_its_time;
 }
 
@@ -94,6 +96,46 @@ fn a_slice_that_moves_between_two_services_follows_its_label(lab: &Lab) {
     }
 }
 
+fn a_slice_with_bytes_that_are_no_text_holds_up_nothing(lab: &Lab) {
+    let node = lab.pod_node("node-a");
+    let [first, second] = ["dns/first", "dns/second"].map(|key| lab.pod(&node, key).serving());
+    let (web, service) = (lab.pod(&node, "shop/web"), lab.api.apply(&service("dns/service-0")));
+    let slice = |pod: &lab::Pod| slices(&service, &[(pod.object(), "ready")])[0].clone();
+    let spoiled =
+        slice(&first).set("/metadata/name", "spoiled").set("/endpoints/0/targetRef/kind", "~~~~");
+    lab.api.apply_all([nth_route(0), spoiled.clone(), slice(&first)]);
+    let agent = lab.pod_agent(&node).start();
+    lab.api.edit_bytes(&spoiled, |bytes| {
+        let place = bytes.windows(4).position(|it| it == b"~~~~").unwrap();
+        bytes[place] = 0xff;
+    });
+    assert_eq!(lab.api.get(&spoiled)["endpoints"][0]["targetRef"]["kind"], "\u{fffd}~~~");
+    lab.api.apply(&slice(&second));
+    until_eq(|| web.ask(address_of(0)).producer, "second");
+    assert_eq!(agent.metric(r#"serviceroute_watch_errors_total{kind="EndpointSlice"}"#), 0.0);
+}
+
+/// The agent's account keeps only these verbs on slices. Open watches go on.
+fn limit_verbs(lab: &Lab, verbs: &[&str]) {
+    let role = Object::new("rbac.authorization.k8s.io/v1", "ClusterRole", "serviceroute-pods");
+    let mut rules = lab.api.get(&role)["rules"].take();
+    let mut all = rules.as_array_mut().unwrap().iter_mut();
+    all.find(|rule| rule["resources"][0] == "endpointslices").unwrap()["verbs"] = verbs.into();
+    lab.api.patch(&role, "", serde_json::json!({"rules": rules}));
+    let path = "/apis/discovery.k8s.io/v1/endpointslices?watch=true&timeoutSeconds=1";
+    eventually(|| lab.api.as_account("agent").text("GET", path, None).err().ok_or("it may watch"));
+}
+
+fn a_refused_watch_of_slices_is_told_in_the_servers_words() {
+    let lab = &Lab::start(BINARY);
+    limit_verbs(lab, &["list"]);
+    lab.api.apply(&nth_route(0));
+    let node = lab.pod_node("node-a");
+    let agent = lab.pod_agent(&node).spawn();
+    let words = "check this account's RBAC: endpointslices.discovery.k8s.io is forbidden: User";
+    lab::until(|| agent.process.log(), |log| log.contains(words));
+}
+
 fn an_edit_whose_service_cannot_be_listed_still_revokes_and_the_failure_stays_in_sight() {
     let lab = &Lab::start(BINARY);
     let node = lab.pod_node("node-a");
@@ -103,18 +145,7 @@ fn an_edit_whose_service_cannot_be_listed_still_revokes_and_the_failure_stays_in
     let _agent = lab.pod_agent(&node).start();
     web.ask(address_of(0));
 
-    // Open watches go on.
-    let role = Object::new("rbac.authorization.k8s.io/v1", "ClusterRole", "serviceroute-pods");
-    let mut rules = lab.api.get(&role)["rules"].take();
-    rules.as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "endpointslices");
-    lab.api.patch(&role, "", serde_json::json!({"rules": rules}));
-    eventually(|| {
-        lab.api
-            .as_account("agent")
-            .request("GET", "/apis/discovery.k8s.io/v1/endpointslices", None)
-            .err()
-            .ok_or("it may still list")
-    });
+    limit_verbs(lab, &["get"]);
     lab.api.apply(&nth_route(0).set("/spec/to/service/name", "service-1"));
     until_eq(
         || web.try_ask(address_of(0)).map_err(|error| error.kind()).err(),

@@ -33,7 +33,7 @@ pub(crate) fn choose_cryptography() {
 }
 
 impl Api {
-    pub(crate) fn new(server: SocketAddr) -> Self {
+    pub fn new(server: SocketAddr) -> Self {
         choose_cryptography();
         let config = ureq::Agent::config_builder()
             .tls_config(TlsConfig::builder().disable_verification(true).build())
@@ -172,6 +172,17 @@ impl Api {
         BufReader::new(body.unwrap().into_reader()).lines().map_while(Result::ok)
     }
 
+    /// Edits the object in protobuf, which unlike JSON can carry text that is no UTF-8.
+    pub fn edit_bytes(&self, object: &Object, edit: impl FnOnce(&mut [u8])) {
+        const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+        let request = |method| self.request_to(method, &object.path());
+        let stored = self.client.run(request("GET").header("Accept", PROTOBUF).body(()).unwrap());
+        let mut bytes = stored.unwrap().into_body().read_to_vec().unwrap();
+        edit(&mut bytes);
+        let edited = request("PUT").header("Content-Type", PROTOBUF).body(bytes).unwrap();
+        assert_eq!(self.client.run(edited).unwrap().status(), 200);
+    }
+
     /// An answer that is not JSON comes back as `null`.
     pub fn request(
         &self,
@@ -197,10 +208,7 @@ impl Api {
         path: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<ureq::Body, Refusal> {
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("https://{}{path}", self.server))
-            .header("Authorization", format!("Bearer {}", self.account));
+        let request = self.request_to(method, path);
         let response = match body {
             Some((media, body)) => self
                 .client
@@ -211,6 +219,13 @@ impl Api {
             200..300 => Ok(response.into_body()),
             code => Err(Refusal { code, message: response.into_body().read_to_string()? }),
         }
+    }
+
+    fn request_to(&self, method: &str, path: &str) -> ureq::http::request::Builder {
+        Request::builder()
+            .method(method)
+            .uri(format!("https://{}{path}", self.server))
+            .header("Authorization", format!("Bearer {}", self.account))
     }
 
     fn ensure_namespace(&self, name: &str) -> Result<(), Refusal> {
