@@ -125,7 +125,7 @@ impl State {
                 object.present().unwrap_or_else(|| (Update::removal(kind, key.clone()), None));
             match kind {
                 Kind::POLICY | Kind::ROUTE if writes_status => {
-                    outbox.set_stored(kind, &key, stored.map(|status| *status), now)
+                    outbox.set_stored(kind, &key, stored, now)
                 }
                 _ if is_report && writes_status => outbox.touch_report(key),
                 _ => {}

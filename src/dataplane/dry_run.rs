@@ -16,6 +16,15 @@ impl Dataplane for DryRun {
         Ok(())
     }
 
+    fn change_members(
+        &mut self,
+        _: SetId,
+        _: &[Member],
+        _: &[WorkloadId],
+    ) -> Result<(), NotInstalled> {
+        Ok(())
+    }
+
     fn shrink_set(&mut self, _: SetId, _: usize) -> Result<(), NotInstalled> {
         Ok(())
     }

@@ -196,6 +196,14 @@ pub trait Dataplane: Send {
     /// No members is the same as no set.
     fn set_members(&mut self, set: SetId, members: &[Member]) -> Result<(), NotInstalled>;
 
+    /// Adds or replaces `members`, and leaves those that it does not name as they are.
+    fn change_members(
+        &mut self,
+        set: SetId,
+        members: &[Member],
+        gone: &[WorkloadId],
+    ) -> Result<(), NotInstalled>;
+
     /// Keeps only so many of the best members.
     fn shrink_set(&mut self, set: SetId, size: usize) -> Result<(), NotInstalled>;
 

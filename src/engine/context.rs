@@ -10,7 +10,9 @@ use super::metrics::Metrics;
 use super::{Hindrance, Lane, Ledger, Nodes, Part, Queue, Scope, SourceId, Subject};
 use crate::dataplane::NotInstalled;
 use crate::model::step::{Budget, Step};
-use crate::model::{Installation, Key, Packets, RouteId, SetId, Target, Trouble, WorkloadId};
+use crate::model::{
+    Installation, Key, Member, Packets, RouteId, SetId, Target, Trouble, WorkloadId,
+};
 
 /// How many reconciles one event may run inline, and how many consumers each may cover.
 pub(super) const MAX_INLINE: usize = 16;
@@ -75,6 +77,13 @@ impl Context {
     /// Has a set written again, if any route here uses it.
     pub fn requeue_set(&mut self, set: SetId) {
         if self.ledger.mark_stale(set) {
+            self.push(Subject::Set(set), Scope::Everything, Lane::Urgent);
+        }
+    }
+
+    /// The same where only these members have changed, from `old` to `new`.
+    pub fn requeue_members(&mut self, set: SetId, old: &[Member], new: &[Member]) {
+        if self.ledger.note_changes(set, old, new) {
             self.push(Subject::Set(set), Scope::Everything, Lane::Urgent);
         }
     }

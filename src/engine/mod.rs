@@ -8,7 +8,7 @@
 //! Long work is cut into steps of about a millisecond, so that one tenant's large change does not
 //! hold up another's new workload. Small urgent subjects are reconciled inline, straight after their
 //! event; the caller's scheduler runs the rest. These single steps still grow with their input:
-//! naming what one event affects, writing one producer set, planning one consumer, applying a new
+//! naming what one event affects, writing a whole producer set, planning one consumer, applying a new
 //! list, the first pass, and the surveys for the metrics, the Lease and the end of an audit.
 
 mod audit;

@@ -80,17 +80,32 @@ impl Dataplane for Fake {
     }
 
     fn set_members(&mut self, set: SetId, members: &[Member]) -> Result<(), NotInstalled> {
-        let mut kernel = self.0.lock();
+        let (mut kernel, mut members) = (self.0.lock(), members.to_vec());
+        members.sort_by_key(|member| (member.rank.unwrap_or(u8::MAX), member.workload));
         if members.is_empty() {
             kernel.sets.remove(&set);
-        } else if kernel.sets.get(&set).is_none_or(|old| old != members) {
+        } else if kernel.sets.get(&set).is_none_or(|old| *old != members) {
             if kernel.is_failing {
                 return Err(NotInstalled::MapFull("members"));
             }
-            kernel.sets.insert(set, members.into());
+            kernel.sets.insert(set, members);
             kernel.operations.push(Operation::WriteSet);
         }
         Ok(())
+    }
+
+    fn change_members(
+        &mut self,
+        set: SetId,
+        members: &[Member],
+        gone: &[WorkloadId],
+    ) -> Result<(), NotInstalled> {
+        let mut all = self.0.lock().sets.get(&set).cloned().unwrap_or_default();
+        all.retain(|old| {
+            !gone.contains(&old.workload) && members.iter().all(|new| new.workload != old.workload)
+        });
+        all.extend(members);
+        self.set_members(set, &all)
     }
 
     fn shrink_set(&mut self, set: SetId, size: usize) -> Result<(), NotInstalled> {

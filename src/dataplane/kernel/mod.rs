@@ -157,6 +157,15 @@ impl Kernel {
         failed.or_else(|| hops.by_ref().reduce(Result::or)).unwrap_or(Ok(()))
     }
 
+    /// Readies this node's members for requests.
+    fn prepare(&mut self, members: &[Member]) -> Result<(), NotInstalled> {
+        for member in members.iter().filter(|member| member.node.is_none()) {
+            self.bindings.await_requests(member.workload)?;
+            self.bindings.make_producer(member.workload, &mut self.guards);
+        }
+        Ok(())
+    }
+
     /// Whether anything has gone that a connection may have needed, since the last call.
     fn take_withdrawals(&mut self) -> bool {
         let flags = [
@@ -174,11 +183,18 @@ impl Dataplane for Kernel {
     }
 
     fn set_members(&mut self, set: SetId, members: &[Member]) -> Result<(), NotInstalled> {
-        for member in members.iter().filter(|member| member.node.is_none()) {
-            self.bindings.await_requests(member.workload)?;
-            self.bindings.make_producer(member.workload, &mut self.guards);
-        }
+        self.prepare(members)?;
         self.sets.write(set, members)
+    }
+
+    fn change_members(
+        &mut self,
+        set: SetId,
+        members: &[Member],
+        gone: &[WorkloadId],
+    ) -> Result<(), NotInstalled> {
+        self.prepare(members)?;
+        self.sets.change(set, members, gone)
     }
 
     fn shrink_set(&mut self, set: SetId, size: usize) -> Result<(), NotInstalled> {

@@ -9,7 +9,7 @@ use super::layout::{self, MAX_MEMBERS, MAX_SETS, MemberKey, PickKey, RANKS, Set}
 use super::maps::Loaded;
 use super::table::Table;
 use crate::dataplane::NotInstalled;
-use crate::model::{Member, SetId};
+use crate::model::{Member, SetId, WorkloadId};
 
 pub struct Sets {
     counts: Table<u64, Set>,
@@ -54,69 +54,83 @@ impl Sets {
         members.filter(|(_, member)| member.node == 0).map(|(&id, _)| id)
     }
 
+    pub fn write(&mut self, set: SetId, members: &[Member]) -> Result<(), NotInstalled> {
+        let kept: HashSet<_> = members.iter().map(|member| member.workload).collect();
+        let gone = self.members_of(set).map(|(id, _)| id).filter(|id| !kept.contains(id));
+        self.change(set, members, &gone.collect_vec())
+    }
+
+    pub fn shrink(&mut self, set: SetId, size: usize) -> Result<(), NotInstalled> {
+        let worst = self.members_of(set).sorted_by_key(|&(_, rank)| rank).skip(size);
+        self.change(set, &[], &worst.map(|(id, _)| id).collect_vec())
+    }
+
+    /// Each with its rank.
+    fn members_of(&self, SetId(set): SetId) -> impl Iterator<Item = (WorkloadId, u16)> {
+        let members = self.written.get(&set).into_iter().flat_map(|written| &written.members);
+        members.map(|(&id, member)| (WorkloadId(id), member.rank))
+    }
+
     /// Members that do not fit are left out, and the rest still serve.
-    pub fn write(&mut self, SetId(set): SetId, members: &[Member]) -> Result<(), NotInstalled> {
-        self.write_entries(set, members.iter().map(|member| (member.workload.0, encode(member))))
-    }
-
-    pub fn shrink(&mut self, SetId(set): SetId, size: usize) -> Result<(), NotInstalled> {
-        let members =
-            self.written.get(&set).into_iter().flat_map(|written| written.members.clone());
-        self.write_entries(set, members.sorted_by_key(|(_, member)| member.rank).take(size))
-    }
-
-    fn write_entries(
+    pub fn change(
         &mut self,
-        set: u64,
-        members: impl Iterator<Item = (u64, layout::Member)>,
+        SetId(set): SetId,
+        members: &[Member],
+        gone: &[WorkloadId],
     ) -> Result<(), NotInstalled> {
-        let old = self.written.remove(&set).unwrap_or_default();
-        let (mut new, mut result) = (Written::default(), Ok(()));
-        let mut ranked: [Vec<u64>; RANKS] = Default::default();
-        for (workload, entry) in members {
-            if old.members.get(&workload) != Some(&entry)
-                && let Err(error) = self.members.set(&MemberKey { set, workload }, &entry)
+        let (mut written, mut result) = (self.written.remove(&set).unwrap_or_default(), Ok(()));
+        let mut gone = gone.iter().map(|id| id.0).collect_vec();
+        // The last is for those without a rank.
+        let mut moves: [Moves; RANKS + 1] = Default::default();
+        for (workload, new) in members.iter().map(|member| (member.workload.0, encode(member))) {
+            if written.members.get(&workload) != Some(&new)
+                && let Err(error) = self.members.set(&MemberKey { set, workload }, &new)
             {
                 result = Err(error);
+                gone.push(workload);
                 continue;
             }
-            new.members.insert(workload, entry);
-            if let Some(of_its_rank) = ranked.get_mut(usize::from(entry.rank)) {
-                of_its_rank.push(workload);
+            let old_rank = written.members.insert(workload, new).map(|old| old.rank);
+            if old_rank != Some(new.rank) {
+                old_rank.inspect(|&rank| moves[usize::from(rank)].leaving.push(workload));
+                moves[usize::from(new.rank)].joining.push(workload);
             }
+        }
+        for (&workload, old) in gone.iter().filter_map(|id| written.members.get_key_value(id)) {
+            moves[usize::from(old.rank)].leaving.push(workload);
         }
 
         let key = |rank, index| PickKey { set, rank: rank as u32, index: index as u32 };
-        for (rank, wanted) in ranked.iter().enumerate() {
-            for (index, workload) in keep_places(&old.picks[rank], wanted).into_iter().enumerate() {
-                if old.picks[rank].get(index) != Some(&workload)
-                    && let Err(error) = self.picks.set(&key(rank, index), &workload)
-                {
-                    result = Err(error);
-                    break;
-                }
-                new.picks[rank].push(workload);
+        let Set { counts: old_counts } = written.counts();
+        for (rank, (picks, moves)) in written.picks.iter_mut().zip(moves).enumerate() {
+            let old = std::mem::take(picks);
+            *picks = moves.made_in(&old);
+            let mut moved =
+                picks.iter().enumerate().filter(|&(index, id)| old.get(index) != Some(id));
+            let write = |(index, id)| Some((index, self.picks.set(&key(rank, index), id).err()?));
+            if let Some((index, error)) = moved.find_map(write) {
+                result = Err(error);
+                gone.extend(picks.drain(index..));
             }
         }
-        result = result.and(match new.members.is_empty() {
+        let gone = gone.iter().filter_map(|id| written.members.remove_entry(id)).collect_vec();
+        result = result.and(match written.members.is_empty() {
             true => self.counts.delete(&set),
-            false => self.counts.set(&set, &new.counts()),
+            false => self.counts.set(&set, &written.counts()),
         });
 
-        for rank in 0..RANKS {
-            for index in new.picks[rank].len()..old.picks[rank].len() {
+        for (rank, picks) in written.picks.iter().enumerate() {
+            for index in picks.len()..old_counts[rank] as usize {
                 result = result.and(self.picks.delete(&key(rank, index)));
             }
         }
-        for (&workload, member) in
-            old.members.iter().filter(|(id, _)| !new.members.contains_key(id))
-        {
+        for (workload, member) in gone {
             // A pod, which has a port of its own, keeps its connections.
             self.has_withdrawn |= member.port == 0;
             result = result.and(self.members.delete(&MemberKey { set, workload }));
         }
-        if !new.members.is_empty() {
-            self.written.insert(set, new);
+        if !written.members.is_empty() {
+            self.written.insert(set, written);
         }
         result
     }
@@ -151,19 +165,35 @@ fn encode(member: &Member) -> layout::Member {
     }
 }
 
-/// `wanted`, in the order that moves the fewest of `old`.
-fn keep_places(old: &[u64], wanted: &[u64]) -> Vec<u64> {
-    let is_wanted: HashSet<u64> = wanted.iter().copied().collect();
-    let stays = |place: usize| old.get(place).copied().filter(|id| is_wanted.contains(id));
-    let staying: HashSet<u64> = (0..wanted.len()).filter_map(stays).collect();
-    let mut others = wanted.iter().copied().filter(|id| !staying.contains(id));
-    (0..wanted.len()).filter_map(|place| stays(place).or_else(|| others.next())).collect()
+/// The members that join and leave one rank.
+#[derive(Default)]
+struct Moves {
+    joining: Vec<u64>,
+    leaving: Vec<u64>,
+}
+
+impl Moves {
+    /// The last ones fill the gaps, so that the fewest change places.
+    fn made_in(mut self, old: &[u64]) -> Vec<u64> {
+        self.leaving.sort_unstable();
+        let mut picks = [old, &self.joining].concat();
+        for place in (0..old.len()).rev() {
+            if self.leaving.binary_search(&old[place]).is_ok() {
+                picks.swap_remove(place);
+            }
+        }
+        picks
+    }
 }
 
 #[cfg(test)]
 #[test]
 fn a_member_that_comes_or_goes_moves_one_other_at_most() {
-    assert_eq!(keep_places(&[1, 2, 3, 4], &[4, 3, 1]), [1, 4, 3]);
-    assert_eq!(keep_places(&[1, 2, 3], &[0, 1, 2, 3]), [1, 2, 3, 0]);
-    assert_eq!(keep_places(&[1, 2, 3], &[1, 3, 9]), [1, 9, 3]);
+    let made = |joining: &[u64], leaving: &[u64]| {
+        Moves { joining: joining.into(), leaving: leaving.into() }.made_in(&[1, 2, 3, 4])
+    };
+    assert_eq!(made(&[], &[2]), [1, 4, 3]);
+    assert_eq!(made(&[0], &[]), [1, 2, 3, 4, 0]);
+    assert_eq!(made(&[9], &[2]), [1, 9, 3, 4]);
+    assert_eq!(made(&[], &[4, 1]), [3, 2]);
 }

@@ -3,6 +3,7 @@
 
 mod room;
 mod sets;
+mod takers;
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
@@ -30,7 +31,7 @@ pub struct Ledger {
     displaced: Vec<(SourceId, WorkloadId)>,
     /// An entry holds its source's place here, which is smaller than its ID.
     sources: Vec<SourceId>,
-    /// How many routes and sets send new flows through the tunnel to each node.
+    /// How many routes and members send new flows through the tunnel to each node.
     peers: HashMap<NodeId, usize>,
 }
 
@@ -159,7 +160,7 @@ impl Ledger {
             }),
             why_not: None,
         };
-        self.count_peers(Edit::Add, entry.peer.as_slice());
+        self.count_peers(Edit::Add, entry.peer);
         let needs_guard = route.entrance.is_some()
             || route.is_reservation
             || route.is_guarded
@@ -180,12 +181,12 @@ impl Ledger {
     }
 
     fn release(&mut self, entry: &Entry, source: &mut impl ProducerSets) {
-        self.count_peers(Edit::Remove, entry.peer.as_slice());
+        self.count_peers(Edit::Remove, entry.peer);
         entry.sets.iter().for_each(|&id| self.let_go(id, source));
     }
 
-    fn count_peers(&mut self, edit: Edit, peers: &[NodeId]) {
-        for &peer in peers {
+    fn count_peers(&mut self, edit: Edit, peers: impl IntoIterator<Item = NodeId>) {
+        for peer in peers {
             match (edit, self.peers.entry(peer).or_default()) {
                 (Edit::Add, users) => *users += 1,
                 (Edit::Remove, users) if *users > 1 => *users -= 1,
@@ -212,16 +213,16 @@ impl Ledger {
         &'a self,
         nodes: &'a Nodes,
     ) -> impl Fn(WorkloadId) -> Vec<(Target, Hindrance)> + 'a {
-        let answers = |peer: &NodeId| nodes.get(*peer).is_some() && !nodes.silent.contains(peer);
+        let answers = |peer| nodes.get(peer).is_some() && !nodes.silent.contains(&peer);
         let is_doubtful = |set: &HeldSet| {
-            set.failure.is_some() || !(set.has_local_taker || set.peers.iter().any(answers))
+            set.failure.is_some() || !(set.takers.has_local() || set.takers.peers().any(answers))
         };
         let doubtful: HashMap<_, _> =
             self.sets.iter().filter(|(_, set)| is_doubtful(set)).collect();
         move |consumer| {
             let hindrance = |entry: &Entry| match entry.sets.iter().find_map(|id| doubtful.get(id))
             {
-                Some(set) if set.failure.is_none() && set.peers.is_empty() => {
+                Some(set) if set.failure.is_none() && set.takers.best_rank().is_none() => {
                     Some(Hindrance::NoProducer)
                 }
                 None if entry.why_not.is_none() && entry.peer.is_none() => None,
@@ -241,9 +242,10 @@ impl Ledger {
         {
             return Err(why.clone());
         }
-        let remote = sets().filter(|set| !set.has_local_taker).flat_map(|set| &set.peers);
+        let remote =
+            sets().filter(|set| !set.takers.has_local()).flat_map(|set| set.takers.peers());
         let mut peers =
-            remote.chain(&entry.peer).map(|peer| (nodes.get(*peer), nodes.silent.contains(peer)));
+            remote.chain(entry.peer).map(|peer| (nodes.get(peer), nodes.silent.contains(&peer)));
         if peers.clone().next().is_none()
             || peers.clone().any(|(node, is_silent)| node.is_some() && !is_silent)
         {

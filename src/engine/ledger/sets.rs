@@ -1,13 +1,16 @@
 //! The sets of producers, each written once however many routes lead to it.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
 use super::Ledger;
+use super::takers::Takers;
 use crate::dataplane::NotInstalled;
 use crate::engine::{ProducerSets, SourceId};
 use crate::model::index::Edit;
 use crate::model::key::fingerprint;
-use crate::model::{Member, NodeId, SetId, TenantId};
+use crate::model::{Member, SetId, TenantId, WorkloadId};
 
 /// There are half as many sets as members, so room for members is room for sets too.
 const LEAST_ROOM: usize = 2;
@@ -19,11 +22,35 @@ pub struct HeldSet {
     tenant: TenantId,
     room: usize,
     users: usize,
-    /// The fingerprint of its members, unless they may have changed since.
-    written: Option<u64>,
-    pub peers: Vec<NodeId>,
-    pub has_local_taker: bool,
+    /// Unless its members may have changed in ways that `changes` does not tell.
+    written: Option<Summary>,
+    changes: Changes,
+    pub takers: Takers,
     pub failure: Option<NotInstalled>,
+}
+
+/// Each member as it was written, and as it is now.
+type Changes = BTreeMap<WorkloadId, [Option<Member>; 2]>;
+
+/// Stands for some members, in any order.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Summary {
+    count: usize,
+    fingerprint: u64,
+}
+
+impl Summary {
+    fn of(members: &[Member]) -> Self {
+        members.iter().fold(Self::default(), |summary, member| summary.edited(Edit::Add, member))
+    }
+
+    fn edited(self, edit: Edit, member: &Member) -> Self {
+        let step = if edit == Edit::Add { 1 } else { -1 };
+        Self {
+            count: self.count.saturating_add_signed(step),
+            fingerprint: self.fingerprint ^ fingerprint(member),
+        }
+    }
 }
 
 impl Ledger {
@@ -36,17 +63,8 @@ impl Ledger {
         let id = SetId::of(set);
         let held = self.sets.entry(id).or_insert_with(|| {
             source.hold_set(id, set);
-            let (room, users, written, peers, has_local_taker, failure) = Default::default();
-            HeldSet {
-                owner: source.id(),
-                tenant,
-                room,
-                users,
-                written,
-                peers,
-                has_local_taker,
-                failure,
-            }
+            let (room, users, written, changes, takers, failure) = Default::default();
+            HeldSet { owner: source.id(), tenant, room, users, written, changes, takers, failure }
         });
         held.users += 1;
         let shared = TenantId(id.0 as u32);
@@ -64,7 +82,7 @@ impl Ledger {
             held.users -= 1;
         } else if let Some(held) = self.sets.remove(&id) {
             source.release_set(id);
-            self.count_peers(Edit::Remove, &held.peers);
+            self.count_peers(Edit::Remove, held.takers.peers());
             self.member_shares.give_back(held.tenant, held.room);
             // No route leads to it, and the audit deletes what this cannot.
             let _ = self.dataplane.set_members(id, &[]);
@@ -76,15 +94,68 @@ impl Ledger {
         self.sets.get_mut(&id).map(|held| held.written = None).is_some()
     }
 
-    /// Writes the set if it is stale. If not all of its members fit, the best do.
+    /// Notes that some members have become others. Returns whether any route uses the set.
+    pub fn note_changes(&mut self, id: SetId, old: &[Member], new: &[Member]) -> bool {
+        let Some(held) = self.sets.get_mut(&id) else { return false };
+        for member in old {
+            held.changes.entry(member.workload).or_insert([Some(*member); 2])[1] = None;
+        }
+        for member in new {
+            held.changes.entry(member.workload).or_default()[1] = Some(*member);
+        }
+        true
+    }
+
+    /// Writes the set if it has changed.
     pub fn refresh(&mut self, id: SetId, source: &(impl ProducerSets + ?Sized)) {
-        if self.sets.get(&id).is_none_or(|held| held.written.is_some()) {
+        if self.sets.get(&id).is_none_or(|held| held.written.is_some() && held.changes.is_empty()) {
             return;
         }
         let Some(mut held) = self.sets.remove(&id) else { return };
-        let all = source.members(id);
-        self.member_shares.give_back(held.tenant, held.room);
-        held.room = self.find_room_for_members(held.tenant, all.len());
+        let changes = std::mem::take(&mut held.changes);
+        if self.patch(id, &mut held, &changes).is_none() {
+            self.rewrite(id, &mut held, &source.members(id));
+        }
+        self.sets.insert(id, held);
+    }
+
+    /// Writes only these members, if all others are in and the best rank stays the best.
+    fn patch(&mut self, id: SetId, held: &mut HeldSet, changes: &Changes) -> Option<()> {
+        let written = held.written.filter(|_| held.failure.is_none())?;
+        let best = held.takers.best_rank()?;
+        let [old, new] =
+            [0, 1].map(|side| changes.values().filter_map(|change| change[side]).collect_vec());
+        let is_best = |member: &&Member| member.rank == Some(best);
+        if old.iter().filter(is_best).count() >= held.takers.count_best()
+            || new.iter().any(|member| member.rank.is_some_and(|rank| rank < best))
+        {
+            return None;
+        }
+        let edits = || {
+            let removals = old.iter().map(|member| (Edit::Remove, member));
+            removals.chain(new.iter().map(|member| (Edit::Add, member)))
+        };
+        let summary = edits().fold(written, |summary, (edit, member)| summary.edited(edit, member));
+        self.resize(held, summary.count);
+        if held.room < summary.count {
+            return None;
+        }
+        let gone = changes.iter().filter(|(_, [_, new])| new.is_none()).map(|(&id, _)| id);
+        self.dataplane.change_members(id, &new, &gone.collect_vec()).ok()?;
+
+        held.written = Some(summary);
+        self.count_peers(Edit::Remove, held.takers.fallbacks());
+        for (edit, member) in edits() {
+            held.takers.edit(edit, member);
+            self.count_peers(edit, member.node.filter(|_| is_best(&member)));
+        }
+        self.count_peers(Edit::Add, held.takers.fallbacks());
+        Some(())
+    }
+
+    /// If not all of the members fit, the best do.
+    fn rewrite(&mut self, id: SetId, held: &mut HeldSet, all: &[Member]) {
+        self.resize(held, all.len());
         let members = &all[..all.len().min(held.room)];
         let failure = self
             .dataplane
@@ -92,13 +163,15 @@ impl Ledger {
             .err()
             .or((members.len() < all.len()).then_some(FULL));
         self.newly_failed_sets.extend((failure.is_some() && held.failure.is_none()).then_some(id));
-        (held.written, held.failure) = (Some(fingerprint(&all)), failure);
-        held.has_local_taker =
-            members.iter().any(|member| member.rank.is_some() && member.node.is_none());
-        let former = std::mem::replace(&mut held.peers, peers_among(members));
-        self.count_peers(Edit::Add, &held.peers);
-        self.count_peers(Edit::Remove, &former);
-        self.sets.insert(id, held);
+        (held.written, held.failure) = (Some(Summary::of(all)), failure);
+        let former = std::mem::replace(&mut held.takers, Takers::among(members));
+        self.count_peers(Edit::Add, held.takers.peers());
+        self.count_peers(Edit::Remove, former.peers());
+    }
+
+    fn resize(&mut self, held: &mut HeldSet, count: usize) {
+        self.member_shares.give_back(held.tenant, held.room);
+        held.room = self.find_room_for_members(held.tenant, count);
     }
 
     /// Shrinks the heaviest tenants' largest sets as far as is fair. Returns the room that it took.
@@ -141,17 +214,7 @@ impl Ledger {
 
     /// Whether the set has other members now, although no event said so.
     pub fn is_behind(&self, id: SetId, source: &(impl ProducerSets + ?Sized)) -> bool {
-        let differs = |held: &HeldSet| Some(held.written? != fingerprint(source.members(id)));
+        let differs = |held: &HeldSet| Some(held.written? != Summary::of(&source.members(id)));
         self.sets.get(&id).and_then(differs).unwrap_or(false)
     }
-}
-
-/// The nodes of the members that take new flows first, and of a few that would if those failed.
-fn peers_among(members: &[Member]) -> Vec<NodeId> {
-    const FALLBACKS: usize = 16;
-    let takers = &members[..members.partition_point(|member| member.rank.is_some())];
-    let (best, others) =
-        takers.split_at(takers.partition_point(|taker| taker.rank == takers[0].rank));
-    let fallbacks = others.iter().filter_map(|member| member.node).unique().take(FALLBACKS);
-    best.iter().filter_map(|member| member.node).chain(fallbacks).unique().collect()
 }

@@ -86,7 +86,7 @@ pub enum Need {
 }
 
 pub struct Outbox {
-    stored: HashMap<(Kind, Key), StoredStatus>,
+    stored: HashMap<(Kind, Key), Box<StoredStatus>>,
     agenda: Agenda,
     attempts: HashMap<Subject, Attempts>,
     writes: Counters<2>,
@@ -108,7 +108,7 @@ impl Outbox {
         &mut self,
         kind: Kind,
         key: &Key,
-        stored: Option<StoredStatus>,
+        stored: Option<Box<StoredStatus>>,
         now: Timestamp,
     ) {
         match stored {
@@ -162,7 +162,7 @@ impl Outbox {
         now: Timestamp,
     ) -> Option<Write> {
         let (topic, key) = subject;
-        let stored = self.stored.get(&(topic.kind(), key.clone()));
+        let stored = self.stored.get(&(topic.kind(), key.clone())).map(Box::as_ref);
         let version = stored.map(|stored| &*stored.resource_version).or(reviewer.version(subject));
         let version = version.map(|version| version.parse().unwrap_or(0));
         let attempts = self.attempts.entry(subject.clone()).or_default();

@@ -16,6 +16,14 @@ use crate::model::{Key, SetId};
 /// An interface with more routes than this is a producer's, and its changes go to the bulk lane.
 const URGENT_FAN_OUT: usize = 8;
 
+/// A producer on this node may have thousands of policies. Its sets move the traffic, so they are written
+/// before those are even queued.
+#[derive(Default)]
+pub struct FanOut {
+    sets: Vec<SetId>,
+    requeues: Vec<Requeue>,
+}
+
 impl AttachmentSource {
     pub(super) fn follow(&mut self, update: Update, cx: &mut Context) {
         let touched: Vec<Key> = match &update {
@@ -26,7 +34,7 @@ impl AttachmentSource {
         let (mut selections, before) =
             (self.selections_of(&touched), moving.and_then(|key| self.placement(key)));
 
-        let requeues = self.tracker.apply(update);
+        let mut requeues = self.tracker.apply(update);
         let after = moving.and_then(|key| self.placement(key));
         let is_local = before.is_some() || after.is_some();
         if let Some(key) = moving {
@@ -42,6 +50,11 @@ impl AttachmentSource {
 
         // A producer's fan-out must not hold up a new consumer. Only `exact` tells them apart.
         let is_exact = self.tracker.mode() == Mode::Exact;
+        if is_exact && is_local {
+            self.fan_out
+                .requeues
+                .extend(requeues.extract_if(.., |requeue| requeue.consumer.is_none()));
+        }
         let lane = |requeue: &Requeue| match requeue.cause {
             Cause::Attachment if is_local && (requeue.consumer.is_some() || !is_exact) => {
                 Lane::Urgent
@@ -69,6 +82,12 @@ impl AttachmentSource {
                 self.update_policy(&policy, item, &mut step, cx);
             }
         }
+
+        let FanOut { sets, requeues } = std::mem::take(&mut self.fan_out);
+        for set in sets.into_iter().take_while(|_| !requeues.is_empty() && step.take()) {
+            cx.ledger.refresh(set, self);
+        }
+        self.requeue_policies(requeues, |_| Lane::Bulk, cx);
     }
 
     pub(super) fn check_backlog(&mut self, cx: &mut Context) {
@@ -176,11 +195,10 @@ impl AttachmentSource {
         if is_local {
             let endpoints =
                 self.store().pool_of(&selection).into_iter().flat_map(|pool| pool.endpoints());
-            let spread = endpoints.filter(|key| {
-                self.store().endpoint(key).is_some_and(|endpoint| endpoint.is_spread())
-            });
+            let spread = endpoints.filter(|key| self.store().is_spread(key));
             sets.extend([pool(false), Set::First(selection.clone())]);
             sets.extend(spread.cloned().map(Set::Spread));
+            self.fan_out.sets.extend(sets.iter().map(SetId::of));
             self.requeue_entrances(&selection, cx);
         }
         sets.iter().for_each(|set| cx.requeue_set(SetId::of(set)));

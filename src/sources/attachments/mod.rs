@@ -66,6 +66,7 @@ pub struct AttachmentSource {
     /// What the updates so far leave to do once all of them are in.
     to_rebind: BTreeSet<Key>,
     contested: Vec<Key>,
+    fan_out: events::FanOut,
     audit: Option<Audit>,
     metrics: Metrics,
 }
@@ -93,6 +94,7 @@ impl AttachmentSource {
             settles_at,
             to_rebind,
             contested,
+            fan_out: Default::default(),
             audit,
             metrics: Metrics::new(registry),
         }

@@ -34,6 +34,7 @@ impl PodSource {
         match effect {
             Effect::Route(key, former_service) => {
                 self.is_fence_stale = true;
+                former_service.iter().for_each(|former| _ = self.ready_counts.remove(former));
                 for service in former_service.iter().flat_map(|former| self.services_named(former))
                 {
                     self.requeue_entrances(&service, Cause::Route, cx);
@@ -90,7 +91,8 @@ impl PodSource {
         }
     }
 
-    fn follow_producers(&self, service: &Key, cause: Cause, cx: &mut Context) {
+    fn follow_producers(&mut self, service: &Key, cause: Cause, cx: &mut Context) {
+        self.ready_counts.remove(service);
         for &set in self.sets_by_service.get(service) {
             cx.requeue_set(set);
             cx.count_requeue(cause);
@@ -99,24 +101,25 @@ impl PodSource {
         self.rejudge_routes_to(service, cause, cx);
     }
 
-    fn rejudge_routes_to(&self, service: &Key, cause: Cause, cx: &mut Context) {
+    pub(super) fn rejudge_routes_to(&self, service: &Key, cause: Cause, cx: &mut Context) {
         for route in self.store.routes_to(service) {
             cx.requeue(route_subject(route.clone()), Scope::VERDICT, Lane::Bulk, cause);
         }
     }
 
     /// An entry at its node's address is on the host's network, and hints go by this node's zone.
-    fn follow_node(&self, id: NodeId, old: Option<&Node>, cx: &mut Context) {
+    fn follow_node(&mut self, id: NodeId, old: Option<&Node>, cx: &mut Context) {
         let versions = old.into_iter().chain(self.store.node(id));
         let addresses = versions.flat_map(|node| &node.addresses).copied().collect_vec();
         let zones = [old, self.store.node(id)].map(|node| node?.zone.as_ref());
         let has_moved = id == self.node_id && zones[0] != zones[1];
         let named = self.store.routes().map(|route| &route.service);
         let used = self.sets_by_service.keys().chain(self.entered.values());
-        for service in named.chain(used).collect::<BTreeSet<_>>() {
-            if has_moved || self.store.has_entry_at(service, id, &addresses) {
-                self.follow_producers(service, Cause::Node, cx);
-            }
+        let is_affected =
+            |service: &&Key| has_moved || self.store.has_entry_at(service, id, &addresses);
+        let services = named.chain(used).collect::<BTreeSet<_>>().into_iter().filter(is_affected);
+        for service in services.cloned().collect_vec() {
+            self.follow_producers(&service, Cause::Node, cx);
         }
     }
 }

@@ -7,7 +7,7 @@
 //! | Pod, or a sandbox from the runtime | that pod, if its labels, addresses or sandbox changed |
 //! | Namespace | its local pods whose routes the new labels change |
 //! | Service | the local pods that are led to it, its sets and its routes' verdicts |
-//! | EndpointSlice | the Service's sets, its routes' verdicts, and its entrances if they change, but no pod |
+//! | EndpointSlice | the members of the Service's sets that it changes, its routes' verdicts, and its entrances if they change, but no pod |
 //! | Node | sets, only if an entry has the node's address or this node changes zone |
 
 mod entrances;
@@ -16,6 +16,7 @@ mod metrics;
 mod names;
 #[cfg(target_os = "linux")]
 pub mod nri;
+mod patches;
 pub mod plan;
 mod reconcile;
 mod sandboxes;
@@ -44,7 +45,7 @@ use metrics::{Exceptions, Metrics, Totals};
 use names::Departed;
 use plan::{Backends, RouteReason, Verdict};
 use sandboxes::{LocalPod, Sandboxes};
-use store::{Store, Update};
+use store::{Effect, Store, Update};
 
 pub const ID: SourceId = SourceId("clusterserviceroute");
 
@@ -63,6 +64,8 @@ pub struct PodSource {
     unreached: HashMap<Key, BTreeSet<WorkloadId>>,
     sets: HashMap<SetId, Backends>,
     sets_by_service: Index<Key, SetId>,
+    /// The ready producers of the Services that routes name, as far as they have been counted.
+    ready_counts: HashMap<Key, usize>,
     totals: Totals,
     departed: Departed,
     /// By Service, its pods here with their ports that take only connections with a header.
@@ -124,6 +127,7 @@ impl PodSource {
             unreached,
             sets,
             sets_by_service,
+            ready_counts: HashMap::new(),
             totals,
             entered,
             departed,
@@ -156,9 +160,17 @@ impl Source for PodSource {
     type Update = Update;
 
     fn apply(&mut self, update: Update, cx: &mut Context) {
-        let effects = self.store.apply(update);
-        if cx.has_started {
-            effects.into_iter().for_each(|effect| self.follow(effect, cx));
+        if !cx.has_started {
+            return drop(self.store.apply(update));
+        }
+        let mut before = self.standings_before(&update);
+        for effect in self.store.apply(update) {
+            match effect {
+                Effect::Producers(service) if let Some(standing) = before.remove(&service) => {
+                    self.follow_slice(&service, standing, cx)
+                }
+                effect => self.follow(effect, cx),
+            }
         }
     }
 
@@ -236,6 +248,8 @@ impl Source for PodSource {
         Audited::done(match subject {
             // What is queued is expected to be behind.
             Part::Grantor(key) if !cx.queue.contains(&route_subject(key.clone())) => {
+                // So that they are counted afresh.
+                self.store.route(key).map(|route| self.ready_counts.remove(&route.service));
                 (self.judge_route(key, cx.now).as_ref() != self.judged.get(key)).into()
             }
             // Any queued route may have yet to reach this pod.

@@ -73,15 +73,17 @@ impl PodSource {
         went_in
     }
 
-    pub(super) fn judge_route(&self, key: &Key, now: Timestamp) -> Option<Judged> {
+    pub(super) fn judge_route(&mut self, key: &Key, now: Timestamp) -> Option<Judged> {
         let route = self.store.route(key)?;
+        let ready = self.ready_counts.entry(route.service.clone());
+        let ready = *ready.or_insert_with(|| self.store.ready_producers(&route.service));
         Some(Judged {
             uid: route.uid.clone(),
             generation: route.generation,
             stamp: route.stamp(),
             service: route.service.clone(),
             service_name: route.service_name(),
-            verdict: self.store.judge(route, now),
+            verdict: self.store.judge_with(route, ready, now),
         })
     }
 

@@ -195,6 +195,10 @@ impl Store {
         self.endpoints.get(key).map(Box::as_ref)
     }
 
+    pub fn is_spread(&self, endpoint: &Key) -> bool {
+        self.spread_endpoints.contains(endpoint)
+    }
+
     pub fn spread_endpoints(&self) -> impl Iterator<Item = &Endpoint> {
         self.spread_endpoints.iter().filter_map(|key| self.endpoint(key))
     }

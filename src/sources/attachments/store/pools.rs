@@ -17,6 +17,7 @@ pub struct Pool {
     /// The ready ones.
     members: BTreeSet<Key>,
     by_node: Index<Name, Key>,
+    nodes: BTreeSet<Name>,
     /// They get no new flows, but keep those that they have.
     unready: BTreeSet<Key>,
 }
@@ -54,9 +55,9 @@ impl Pool {
         self.by_node.get(node).take(PRODUCERS_PER_NODE)
     }
 
-    /// The producers on every node, in no particular order.
+    /// The producers on every node, by node.
     pub fn everywhere(&self) -> impl Iterator<Item = &Key> {
-        self.by_node.keys().flat_map(|node| self.on(node))
+        self.nodes.iter().flat_map(|node| self.on(node))
     }
 
     /// Whether a matching attachment is, or was until now, among the first on its node.
@@ -70,6 +71,7 @@ impl Pool {
         }
         edit.apply(&mut self.members, &member.key);
         self.by_node.edit(edit, &member.node, &member.key);
+        Edit::when(self.by_node.key(&member.node).is_some()).apply(&mut self.nodes, &member.node);
     }
 }
 

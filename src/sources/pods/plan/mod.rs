@@ -13,5 +13,5 @@ pub use claims::{Claim, Refusal, deciding};
 pub use document::{
     ConfinedPod, PodRoute, PodUnservedReason, ServiceRoutePlan, Writer, describe_destination,
 };
-pub use producers::Backends;
+pub use producers::{Backends, Excerpt};
 pub use verdict::{RouteReason, Verdict};

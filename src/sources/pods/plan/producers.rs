@@ -83,6 +83,24 @@ impl Offer<'_> {
     }
 }
 
+/// Some of a set's members.
+pub struct Excerpt {
+    /// It decides the ranks of all the others too.
+    pub audience: Option<Audience>,
+    pub members: Vec<Member>,
+}
+
+/// A slice, with its port for one set.
+type Offering<'a> = (&'a Slice, u16);
+
+fn offers_in<'a>(
+    slices: impl Iterator<Item = &'a Offering<'a>> + Clone,
+) -> impl Iterator<Item = Offer<'a>> + Clone {
+    slices.flat_map(|&(slice, port)| {
+        slice.hinted_entries().map(move |(entry, hints)| Offer { entry, hints, port })
+    })
+}
+
 impl Store {
     /// Whether the producers must be on the consumer's node.
     pub fn is_node_local(&self, service: &Key, locality: Locality) -> bool {
@@ -92,11 +110,40 @@ impl Store {
 
     /// Best first.
     pub fn members(&self, backends: &Backends, node: NodeId) -> Vec<Member> {
-        let (offers, is_node_local) =
-            (self.offers(backends), self.is_node_local(&backends.service, backends.locality));
-        let audience = self.audience(&offers, node).filter(|_| !is_node_local);
-        let member = |offer: &Offer<'_>| {
-            let Offer { entry, port, .. } = *offer;
+        let slices = self.offerings(backends);
+        let offers = offers_in(slices.iter()).take(backends.examined);
+        let audience = self.audience(backends, offers.clone(), node);
+        self.members_among(offers, backends, audience, node)
+    }
+
+    /// What `members` has of these producers, which are in order. `None` for a Service so large that
+    /// some are left out, where that depends on all the others.
+    pub fn excerpt(
+        &self,
+        backends: &Backends,
+        node: NodeId,
+        producers: &[WorkloadId],
+    ) -> Option<Excerpt> {
+        let slices = self.offerings(backends);
+        if slices.iter().map(|(slice, _)| slice.len()).sum::<usize>() > backends.capacity {
+            return None;
+        }
+        let audience = self.audience(backends, offers_in(slices.iter()), node);
+        let offers = offers_in(slices.iter().filter(|(slice, _)| slice.has_any_of(producers)));
+        let offers = offers.filter(|offer| offer.entry.is_among(producers));
+        Some(Excerpt { audience, members: self.members_among(offers, backends, audience, node) })
+    }
+
+    fn members_among<'a>(
+        &self,
+        offers: impl Iterator<Item = Offer<'a>>,
+        backends: &Backends,
+        audience: Option<Audience>,
+        node: NodeId,
+    ) -> Vec<Member> {
+        let is_node_local = self.is_node_local(&backends.service, backends.locality);
+        let member = |offer: Offer<'_>| {
+            let Offer { entry, port, .. } = offer;
             let (state, is_local) = (self.state_of(entry), node == { entry.node });
             let belongs = state <= ProducerState::NotReady
                 && entry.address.is_ipv4() == backends.is_ipv4
@@ -113,7 +160,7 @@ impl Store {
                 is_serving: entry.is_serving,
             })
         };
-        let mut members = offers.iter().filter_map(member).collect_vec();
+        let mut members = offers.filter_map(member).collect_vec();
         // Where not all fit, each node takes another part.
         members.sort_by_key(|member| {
             (
@@ -126,25 +173,29 @@ impl Store {
         members.into_iter().unique_by(|member| member.workload).take(backends.capacity).collect()
     }
 
-    fn offers(&self, backends: &Backends) -> Vec<Offer<'_>> {
+    fn offerings(&self, backends: &Backends) -> Vec<Offering<'_>> {
         let service = self.service(&backends.service).filter(|service| !service.is_external_name);
         let port = service.and_then(|service| service.port(backends.protocol, backends.number));
         let Some((service, port)) = service.zip(port) else { return Vec::new() };
         let matcher = PortMatcher::new(service, port);
-        let is_of_family = |slice: &&Slice| {
-            slice.entries().next().is_some_and(|entry| entry.address.is_ipv4() == backends.is_ipv4)
-        };
-        let slices = self.slices(&backends.service).filter(is_of_family).filter_map(|slice| {
-            let port = matcher.target_in(slice)?;
-            Some(slice.hinted_entries().map(move |(entry, hints)| Offer { entry, hints, port }))
-        });
-        slices.flatten().take(backends.examined).collect()
+        let of_family = self
+            .slices(&backends.service)
+            .filter(|slice| slice.is_ipv4() == Some(backends.is_ipv4));
+        of_family.filter_map(|slice| Some((slice, matcher.target_in(slice)?))).collect()
     }
 
     /// Whose hints this node goes by. As in kube-proxy, its own come before its zone's, and either count
     /// only if every ready entry has a hint of that kind and one of them is for this node.
-    fn audience(&self, offers: &[Offer<'_>], node: NodeId) -> Option<Audience> {
-        let ready = || offers.iter().filter(|offer| offer.entry.state == ProducerState::Ready);
+    fn audience<'a>(
+        &self,
+        backends: &Backends,
+        offers: impl Iterator<Item = Offer<'a>> + Clone,
+        node: NodeId,
+    ) -> Option<Audience> {
+        if self.is_node_local(&backends.service, backends.locality) {
+            return None;
+        }
+        let ready = || offers.clone().filter(|offer| offer.entry.state == ProducerState::Ready);
         let zone = self.node(node).and_then(|node| node.zone.as_deref()).map(Audience::zone);
         [Audience::Node(node)].into_iter().chain(zone).find(|audience| {
             let is_of_its_kind =
@@ -198,7 +249,18 @@ impl Store {
     }
 
     pub fn ready_producers(&self, service: &Key) -> usize {
-        let entries = self.slices(service).flat_map(|slice| slice.entries());
+        self.count_ready(self.slices(service).flat_map(|slice| slice.entries()))
+    }
+
+    /// `producers` are in order.
+    pub fn ready_among(&self, service: &Key, producers: &[WorkloadId]) -> usize {
+        let slices = self.slices(service).filter(|slice| slice.has_any_of(producers));
+        self.count_ready(
+            slices.flat_map(|slice| slice.entries()).filter(|entry| entry.is_among(producers)),
+        )
+    }
+
+    fn count_ready(&self, entries: impl Iterator<Item = Entry>) -> usize {
         let ready = entries.filter(|&entry| self.state_of(entry) == ProducerState::Ready);
         ready.map(|entry| entry.workload).unique().count()
     }

@@ -51,6 +51,11 @@ pub struct Verdict {
 
 impl Store {
     pub fn judge(&self, route: &ServiceRoute, now: Timestamp) -> Verdict {
+        self.judge_with(route, self.ready_producers(&route.service), now)
+    }
+
+    /// For a caller that keeps count of the Service's ready producers.
+    pub fn judge_with(&self, route: &ServiceRoute, ready: usize, now: Timestamp) -> Verdict {
         let service = self.service(&route.service);
         let addresses = route.targets().join(" and ");
         let refusal = match service {
@@ -87,8 +92,7 @@ impl Store {
         Verdict {
             reason,
             message: message.chars().take(4096).collect(),
-            ready_producers: (!route.is_per_namespace())
-                .then(|| self.ready_producers(&route.service)),
+            ready_producers: (!route.is_per_namespace()).then_some(ready),
         }
     }
 

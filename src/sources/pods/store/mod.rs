@@ -10,6 +10,7 @@ use std::hash::Hash;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 pub use objects::{Exempt, Pod, Update};
@@ -19,7 +20,7 @@ pub use slice::{Audience, Entry, Hint, ProducerState, Slice};
 
 use crate::k8s::selector::{Labels, SelectorIndex};
 use crate::model::index::{Edit, Index};
-use crate::model::{Key, Name, Node, NodeId, hash};
+use crate::model::{Key, Name, Node, NodeId, WorkloadId, hash};
 
 /// With the value `true`, it confines a namespace's pods.
 pub const CONFINED: &str = "serviceroute.dev/confined";
@@ -123,6 +124,13 @@ impl Store {
         leaves.iter().for_each(|service| self.slices_of.edit(Edit::Remove, service, &key));
         joins.iter().for_each(|service| self.slices_of.edit(Edit::Add, service, &key));
         leaves.into_iter().chain(joins).map(Effect::Producers).collect()
+    }
+
+    /// The Services whose entries would change if this became the slice, and their producers in order.
+    pub fn touched_by(&self, key: &Key, new: Option<&Slice>) -> (Vec<Key>, Vec<WorkloadId>) {
+        let old = self.slices.get(key);
+        let services = old.into_iter().chain(new).map(|slice| slice.service.clone());
+        (services.dedup().collect(), Slice::differences(old, new))
     }
 
     pub fn route(&self, key: &Key) -> Option<&ServiceRoute> {

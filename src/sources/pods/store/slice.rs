@@ -129,7 +129,7 @@ impl Slice {
         entries + size_of_val(&**self.ports) * 2 + size_of_val(&*self.hints) + self.names.len()
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = Entry> + Clone {
         let entries = match &self.entries {
             Entries::Ipv4(entries) => {
                 Either::Left(entries.iter().map(|entry| entry.at(entry.address.into())))
@@ -141,7 +141,42 @@ impl Slice {
         entries
     }
 
-    pub fn hinted_entries(&self) -> impl Iterator<Item = (Entry, &[Hint])> {
+    pub fn len(&self) -> usize {
+        self.entries().size_hint().0
+    }
+
+    /// `None` if it is empty.
+    pub fn is_ipv4(&self) -> Option<bool> {
+        self.entries().next().map(|entry| entry.address.is_ipv4())
+    }
+
+    /// `producers` are in order.
+    pub fn has_any_of(&self, producers: &[WorkloadId]) -> bool {
+        self.entries().any(|entry| entry.is_among(producers))
+    }
+
+    /// The producers of which the two say different things, in order.
+    pub(super) fn differences(old: Option<&Self>, new: Option<&Self>) -> Vec<WorkloadId> {
+        let is_alike = old.zip(new).is_some_and(|(old, new)| {
+            (&old.service, &old.ports, old.is_ipv4()) == (&new.service, &new.ports, new.is_ipv4())
+        });
+        let [old, new] = [old, new].map(|slice| {
+            let entries = slice.into_iter().flat_map(Self::hinted_entries);
+            entries.sorted_by_key(|(entry, _)| entry.workload)
+        });
+        let is_same = |(one, ones): &(Entry, &[Hint]), (other, others): &(Entry, &[Hint])| {
+            let audience = |hint: &Hint| hint.audience;
+            is_alike && one == other && ones.iter().map(audience).eq(others.iter().map(audience))
+        };
+        let pairs = old.merge_join_by(new, |(old, _), (new, _)| {
+            Ord::cmp(&{ old.workload }, &{ new.workload })
+        });
+        let changed =
+            pairs.filter(|pair| pair.as_ref().both().is_none_or(|(old, new)| !is_same(old, new)));
+        changed.map(|pair| pair.into_left().0.workload).dedup().collect()
+    }
+
+    pub fn hinted_entries(&self) -> impl Iterator<Item = (Entry, &[Hint])> + Clone {
         let mut rest = &self.hints[..];
         self.entries().enumerate().map(move |(place, entry)| {
             let own;
@@ -177,6 +212,11 @@ impl<Address: Copy> Entry<Address> {
 }
 
 impl Entry {
+    /// `producers` are in order.
+    pub fn is_among(self, producers: &[WorkloadId]) -> bool {
+        producers.binary_search(&{ self.workload }).is_ok()
+    }
+
     /// With its pod's name.
     fn trim(written: SliceEntry, namespace: &str) -> Option<(Self, String)> {
         let SliceEntry { addresses, conditions, target_ref, node_name, .. } = written;
