@@ -10,7 +10,7 @@ use lab::{Agent, Background, Family::V4, Lab, Node, Relay, builtin, nri, until};
 use serde_json::json;
 
 use crate::pods::{
-    ENTRIES_PER_SERVICE, HERE, LOCAL_PODS, NODES, nth_route, nth_service, nth_slice,
+    ENTRIES_PER_SERVICE, HERE, LOCAL_PODS, NODES, address_of, nth_route, nth_service, nth_slice,
 };
 use crate::report::{Report, Samples, mebibytes, milliseconds};
 use crate::{BINARY, churn, kube_proxy, live, site};
@@ -81,15 +81,13 @@ pub fn run(report: &mut Report) {
         "MiB",
         &format!("of which maps {maps:.1} MiB"),
     );
-    restart(&lab, &agent, &ours, report);
+    resumption("After the only API server restarts", &agent, &ours, report, || {
+        lab.control_plane.restart()
+    });
 }
 
 fn megabytes(bytes: usize) -> f64 {
     bytes as f64 / 1e6
-}
-
-fn address_of(node: usize) -> String {
-    format!("10.200.{}.{}", node / 250, node % 250)
 }
 
 /// Of about 10 KB, most of it images, as a real one is.
@@ -182,10 +180,42 @@ fn start_pods(
     pods
 }
 
-fn restart(lab: &Lab, agent: &Agent, relay: &Relay, report: &mut Report) {
+/// The agent reaches two API servers through a load balancer.
+pub fn rolling_restart(report: &mut Report) {
+    let lab = Lab::start(BINARY);
+    let (node, balancer) = (lab.pod_node(HERE), Relay::to(lab.control_plane.address));
+    let (address, _server) = lab.control_plane.start_another();
+    // A server keeps a custom kind's history only from its first request, which other nodes would have made.
+    for kind in ["ClusterServiceRoute", "ServiceRouteNode"] {
+        lab::eventually(|| {
+            lab::Api::new(address).text(
+                "GET",
+                &Object::collection(lab::pods::API_VERSION, kind),
+                None,
+            )
+        });
+    }
+    let objects = |it| [nth_service(it), nth_slice(it, ENTRIES_PER_SERVICE), nth_route(it, "shop")];
+    site::apply_all(&lab, (0..ROUTES).flat_map(objects));
+    let kubeconfig = lab.control_plane.kubeconfig_with(balancer.address, json!({"token": "agent"}));
+    let agent = lab.pod_agent(&node).as_shipped().kubeconfig(kubeconfig).start();
+    site::let_writes_settle(&agent, "condition");
+    resumption("After one of two API servers stops", &agent, &balancer, report, || {
+        balancer.lead_to(address);
+        lab.control_plane.kill();
+    });
+}
+
+fn resumption(
+    measure: &str,
+    agent: &Agent,
+    relay: &Relay,
+    report: &mut Report,
+    fault: impl FnOnce(),
+) {
     let read = || (agent.metric("serviceroute_store_lists_total"), relay.bytes_to_clients());
     let before = read();
-    lab.control_plane.restart();
+    fault();
     let restarted = jiff::Timestamp::now().as_second() as f64;
     lab::within(Duration::from_mins(3), || {
         let metrics = agent.public.metrics();
@@ -195,5 +225,5 @@ fn restart(lab: &Lab, agent: &Agent, relay: &Relay, report: &mut Report) {
     sleep(Duration::from_secs(12));
     let (lists, bytes) = (read().0 - before.0, read().1 - before.1);
     let result = format!("{lists} lists, of {:.2} MB in all", megabytes(bytes));
-    report.row("After the API server restarts", "it resumes", result, Some(lists == 0.0));
+    report.row(measure, "it resumes", result, Some(lists == 0.0));
 }

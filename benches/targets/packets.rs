@@ -135,6 +135,14 @@ pub fn run(report: &mut Report) {
         beside_kube_proxy,
         &[under_kube_proxy],
     );
+    hosts[6].netns.run("nft flush chain inet serviceroute forward");
+    compare(
+        "The same with no rule in the fence's chain",
+        0.98,
+        ROUND_TRIPS,
+        unrouted,
+        &[forwarded],
+    );
     hosts[6].netns.run("nft delete table inet serviceroute");
     compare(
         "The same without the fence, as where routes have only prefixes",

@@ -42,6 +42,10 @@ pub fn run(report: &mut Report) {
     scrape(&lab, report);
 }
 
+pub fn address_of(node: usize) -> String {
+    format!("10.200.{}.{}", node / 250, node % 250)
+}
+
 pub fn nth_service(number: usize) -> Object {
     service(&format!("team-{}/storefront-{number}", number % 50))
 }
@@ -79,13 +83,13 @@ pub fn nth_route(number: usize, namespace: &str) -> Object {
         .set("/spec/from/namespaceSelector/matchLabels/kubernetes.io~1metadata.name", namespace)
 }
 
-fn replay(routes: usize, consumers: usize, slices: Vec<Object>) -> Replay {
+fn replay(routes: usize, consumers: usize, more: Vec<Object>) -> Replay {
     let mut replay = Replay::new(HERE);
     let routes = (0..routes).map(|number| nth_route(number, &format!("shop-{number}")));
     let pods =
         (0..consumers).map(|number| builtin::pod(&format!("shop-0/web-{number}"), &["10.9.0.2"]));
     let others = [Object::new("v1", "Namespace", "shop-0"), nth_service(0)];
-    for object in routes.chain(pods).chain(others).chain(slices) {
+    for object in routes.chain(pods).chain(others).chain(more) {
         replay
             .apply(
                 object.kind(),
@@ -135,9 +139,10 @@ fn pod_event(routes: usize) -> f64 {
 /// The Service has slices of 100, as its controller makes them.
 fn endpoint_event(endpoints: usize) -> f64 {
     let slice = |number: usize, ready| slice_of(&nth_service(0), number * 100, 100, ready);
-    let slices = (0..endpoints / 100).map(|number| slice(number, 100)).collect();
+    let node = |number| builtin::node(&format!("node-{number}"), &address_of(number), "192.0.2.1");
+    let slices = (0..endpoints / 100).map(|number| slice(number, 100));
     cost(
-        replay(1, 1, slices),
+        replay(1, 1, slices.chain((0..NODES).map(node)).collect()),
         &slice(0, 0),
         [99, 100].map(|ready| Some(slice(0, ready).to_string())),
         3,

@@ -126,11 +126,23 @@ impl ControlPlane {
     /// Starts a new API server on the same data. It cannot resume a watch that has fallen behind.
     pub fn restart(&self) {
         self.kill();
+        self.server.replace(Some(self.start_server(self.address, "kube-apiserver.log")));
+    }
+
+    /// Another API server on the same data, as a highly available cluster has.
+    pub fn start_another(&self) -> (SocketAddr, Process) {
+        let free =
+            std::net::TcpListener::bind((self.address.ip(), 0)).and_then(|it| it.local_addr());
+        let address = free.unwrap();
+        (address, self.start_server(address, "another-apiserver.log"))
+    }
+
+    fn start_server(&self, address: SocketAddr, log: &str) -> Process {
         let mut command = Command::new(assets::program("kube-apiserver"));
         command.current_dir(&self.directory).args([
             &format!("--etcd-servers={}", self.etcd_urls[0]),
-            &format!("--bind-address={}", self.address.ip()),
-            &format!("--secure-port={}", self.address.port()),
+            &format!("--bind-address={}", address.ip()),
+            &format!("--secure-port={}", address.port()),
             // Never used, but the server insists on one that is not loopback.
             "--advertise-address=192.0.2.1",
             "--endpoint-reconciler-type=none",
@@ -148,13 +160,13 @@ impl ControlPlane {
         if self.directory.join("clients.crt").exists() {
             command.arg("--client-ca-file=clients.crt");
         }
-        let mut server = Process::spawn(&mut command, self.directory.join("kube-apiserver.log"));
-        let api = self.api();
+        let mut server = Process::spawn(&mut command, self.directory.join(log));
+        let api = Api::new(address);
         crate::within(crate::PATIENCE * 4, || {
             assert_eq!(server.exit_status(), None, "the API server ended");
             api.request("GET", "/readyz", None)
         });
-        self.server.replace(Some(server));
+        server
     }
 
     /// Restarts the server to trust an administrator's new certificate. Returns that and its key.

@@ -11,6 +11,7 @@ use crate::Background;
 
 pub struct Relay {
     pub address: SocketAddr,
+    server: Arc<Mutex<SocketAddr>>,
     faults: Arc<Faults>,
     _listener: Background,
 }
@@ -37,14 +38,15 @@ impl Relay {
     pub fn between(listener: TcpListener, server: SocketAddr) -> Self {
         listener.set_nonblocking(true).unwrap();
         let (address, faults) = (listener.local_addr().unwrap(), Arc::new(Faults::default()));
-        let shared = faults.clone();
+        let (shared, server) = (faults.clone(), Arc::new(Mutex::new(server)));
+        let chosen = server.clone();
         let listener = Background::spawn(move |is_running| {
             while is_running() {
                 let Ok((client, _)) = listener.accept() else {
                     thread::sleep(Duration::from_millis(5));
                     continue;
                 };
-                let Ok(server) = TcpStream::connect(server) else { continue };
+                let Ok(server) = TcpStream::connect(*chosen.lock().unwrap()) else { continue };
                 let mut clients = shared.clients.lock().unwrap();
                 let number = clients.len();
                 clients.push(client.try_clone().ok());
@@ -55,7 +57,12 @@ impl Relay {
                 }
             }
         });
-        Self { address, faults, _listener: listener }
+        Self { address, server, faults, _listener: listener }
+    }
+
+    /// New connections go to this server, as a load balancer's would.
+    pub fn lead_to(&self, server: SocketAddr) {
+        *self.server.lock().unwrap() = server;
     }
 
     /// The connections that are open now never carry another byte. New ones work.
