@@ -312,6 +312,7 @@ impl Dataplane for Kernel {
         }
         self.fence.keep_up();
         self.commit();
+        self.routes.tidy_counters();
         if self.take_withdrawals() || is_due {
             self.flows.request(Round::Sweep);
         }

@@ -33,6 +33,8 @@ pub struct Routes {
     keys: HashSet<RouteKey>,
     /// Until the first sweep, also those that an earlier agent admitted.
     grants: HashSet<Grant>,
+    /// The IDs of entries that have gone since the counters were last tidied.
+    retired: HashSet<u64>,
     /// A route has gone since this was last cleared.
     pub has_withdrawn: bool,
 }
@@ -68,7 +70,7 @@ impl Routes {
         Ok(Self {
             grants: table.keys().iter().filter_map(grant_of).collect(),
             table,
-            // A packet may add those of a route that has just gone, which stay until the audit.
+            // With room for those of retired routes.
             counters: loaded.growing("counters", 2 * limit)?,
             details,
             affinities: loaded.growing("affinities", limit)?,
@@ -77,6 +79,7 @@ impl Routes {
             has_withdrawn: false,
             written: HashMap::new(),
             keys: HashSet::new(),
+            retired: HashSet::new(),
         })
     }
 
@@ -161,10 +164,11 @@ impl Routes {
         }
         self.table.set(&new.key, new)?;
         self.grants.extend(grant_of(&new.key));
+        self.retired.remove(&new.id);
         // The programs add a route's counters with its first packet, so that a scrape reads only those in use.
         if self.keys.insert(new.key)
             && self.keys.len().is_power_of_two()
-            && let Err(error) = self.counters.reserve(2 * self.keys.len())
+            && let Err(error) = self.counters.reserve(3 * self.keys.len())
         {
             warn!(%error, "cannot count every route's packets");
         }
@@ -181,6 +185,7 @@ impl Routes {
         }
         if new.is_none_or(|new| new.id != old.id) {
             self.has_withdrawn = true;
+            self.retired.insert(old.id);
             self.counters
                 .delete(&old.id)
                 .and(self.affinities.delete(&old.id))
@@ -200,6 +205,11 @@ impl Routes {
             guards.release(&old.guards);
         }
         Ok(())
+    }
+
+    /// Until the epoch has changed, the fast path may add a retired route's counters again.
+    pub fn tidy_counters(&mut self) {
+        std::mem::take(&mut self.retired).iter().for_each(|id| _ = self.counters.delete(id));
     }
 
     pub fn verify(&mut self, id: &RouteId, guards: &Guards) -> bool {

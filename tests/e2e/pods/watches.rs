@@ -107,9 +107,9 @@ fn a_slice_with_bytes_that_are_no_text_holds_up_nothing(lab: &Lab) {
     let agent = lab.pod_agent(&node).start();
     lab.api.edit_bytes(&spoiled, |bytes| {
         let place = bytes.windows(4).position(|it| it == b"~~~~").unwrap();
-        bytes[place] = 0xff;
+        bytes[place..][..2].copy_from_slice(&[0xe2, 0x82]);
     });
-    assert_eq!(lab.api.get(&spoiled)["endpoints"][0]["targetRef"]["kind"], "\u{fffd}~~~");
+    assert_eq!(lab.api.get(&spoiled)["endpoints"][0]["targetRef"]["kind"], "\u{fffd}\u{fffd}~~");
     lab.api.apply(&slice(&second));
     until_eq(|| web.ask(address_of(0)).producer, "second");
     assert_eq!(agent.metric(r#"serviceroute_watch_errors_total{kind="EndpointSlice"}"#), 0.0);

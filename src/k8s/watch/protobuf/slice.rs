@@ -2,6 +2,7 @@
 //! protobuf and their names in JSON.
 
 use std::collections::BTreeMap;
+use std::str::Utf8Chunk;
 
 use prost::Message;
 use serde::{Serialize, Serializer};
@@ -98,6 +99,9 @@ struct Port {
     port: Option<i32>,
 }
 
+/// As in the server's JSON, each stray byte gets a replacement character of its own.
 fn as_text<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&String::from_utf8_lossy(bytes))
+    let mend =
+        |chunk: Utf8Chunk<'_>| chunk.valid().to_owned() + &"\u{fffd}".repeat(chunk.invalid().len());
+    serializer.serialize_str(&bytes.utf8_chunks().map(mend).collect::<String>())
 }
