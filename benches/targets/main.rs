@@ -18,6 +18,7 @@ mod live;
 mod lookups;
 mod packets;
 mod pods;
+mod repairs;
 mod replayed;
 mod report;
 mod site;
@@ -61,6 +62,7 @@ enum Group {
     Agents,
     Flows,
     Failover,
+    Repairs,
     Events,
     KubeProxy,
     Packets,
@@ -106,6 +108,7 @@ fn main() -> ExitCode {
             Group::Events => events::run,
             Group::Flows => flows::run,
             Group::Failover => failover::run,
+            Group::Repairs => repairs::run,
             Group::KubeProxy => kube_proxy::run,
             Group::Packets => packets::run,
             Group::Lookups => lookups::run,

@@ -2,7 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
+use etherparse::{
+    IpHeaders, NetSlice, PacketBuilder, PacketBuilderStep, SlicedPacket, TcpHeader, TransportSlice,
+};
 
 #[derive(Clone, Copy)]
 pub enum Segment {
@@ -16,12 +18,7 @@ pub enum Segment {
 
 impl Segment {
     pub fn frame(self, [from, to]: [SocketAddr; 2], payload: &[u8]) -> Vec<u8> {
-        let link = PacketBuilder::ethernet2([2; 6], [0xee; 6]);
-        let ip = match (from.ip(), to.ip()) {
-            (IpAddr::V4(from), IpAddr::V4(to)) => link.ipv4(from.octets(), to.octets(), 64),
-            (IpAddr::V6(from), IpAddr::V6(to)) => link.ipv6(from.octets(), to.octets(), 64),
-            _ => unreachable!(),
-        };
+        let ip = between(from.ip(), to.ip());
         let (mut frame, from, to) = (Vec::new(), from.port(), to.port());
         match self {
             Self::Udp => ip.udp(from, to).write(&mut frame, payload),
@@ -32,6 +29,22 @@ impl Segment {
         }
         .unwrap();
         frame
+    }
+}
+
+/// The header has the ports.
+pub fn tcp_frame([from, to]: [SocketAddr; 2], tcp: TcpHeader, payload: &[u8]) -> Vec<u8> {
+    let mut frame = Vec::new();
+    between(from.ip(), to.ip()).tcp_header(tcp).write(&mut frame, payload).unwrap();
+    frame
+}
+
+fn between(from: IpAddr, to: IpAddr) -> PacketBuilderStep<IpHeaders> {
+    let link = PacketBuilder::ethernet2([2; 6], [0xee; 6]);
+    match (from, to) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => link.ipv4(from.octets(), to.octets(), 64),
+        (IpAddr::V6(from), IpAddr::V6(to)) => link.ipv6(from.octets(), to.octets(), 64),
+        _ => unreachable!(),
     }
 }
 

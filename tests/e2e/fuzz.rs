@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 
 use etherparse::{SlicedPacket, TransportSlice};
 use lab::model::for_seeds;
-use lab::{Family, Lab, Node, Wire};
+use lab::{Family, Family::V4, Lab, Node, PATIENCE, Wire, dns, eventually};
 
+use crate::boundary::{CLEAR, VXLAN};
 use crate::frames::{Segment, addresses, ends, mutate};
 use crate::harness::scenarios;
 use crate::hook::{DROP, Hook, NEXT, REDIRECT};
@@ -66,47 +67,65 @@ fn a_refusal_is_small_and_goes_only_to_the_sender(lab: &Lab) {
 
 /// A test run has no tunnel around its packet, so those that are to get past the token go over the wire.
 fn no_mutation_of_a_tunnel_packet_reaches_another_pod(lab: &Lab) {
-    const VXLAN: usize = 14 + 20 + 8;
     let mut site = Site::new(lab, Source::Pods);
-    site.start(&[]);
-    let (producer, web, bystander) =
-        (site.producer(0, "resolver"), site.consumer(1, "web"), site.consumer(0, "bystander"));
+    site.start(&[CLEAR]);
+    let (mut producer, web) = (site.producer(0, "resolver"), site.consumer(1, "web"));
+    let bystanders = [0, 1].map(|node| site.consumer(node, &format!("bystander-{node}")));
     site.settle();
     web.disable_offloads();
     let wire = Wire::open(&site.nodes[1].netns, "eth0");
-    web.ask(Family::V4.frontend());
-    let genuine =
-        wire.capture(|frame| frame.get(VXLAN + 20..VXLAN + 22) == Some(&[8, 0])).split_off(VXLAN);
-    let (header, inner) = genuine.split_at(8);
+    let capture = |kind: u8| {
+        let is_wanted = |frame: &[u8]| {
+            frame.get(VXLAN + 20..VXLAN + 22) == Some(&[8, 0]) && frame[VXLAN + 6] & 3 == kind
+        };
+        wire.capture(is_wanted).split_off(VXLAN)
+    };
+    let socket = web.udp(0, V4.frontend());
+    dns::ask(&socket, dns::WHOAMI, PATIENCE).unwrap();
+    let [request, reply] = [0, 1].map(capture);
+    producer.servers.clear();
+    web.try_ask(V4.frontend()).unwrap_err();
+    let returned = capture(3);
+    let _resolver = dns::Resolver::at_own_address(&producer, "resolver", producer.backend(V4));
 
-    // It would otherwise pass on, as its own traffic, what it gets for another address.
-    producer.netns.sysctl("ipv4/ip_forward", "0");
+    // They would otherwise pass on, as their own traffic, what they get for another address.
+    [&producer, &web].iter().for_each(|end| end.netns.sysctl("ipv4/ip_forward", "0"));
     let received = || {
-        let counters = bystander
-            .netns
-            .enter(|| std::fs::read_to_string("/proc/thread-self/net/snmp"))
-            .unwrap();
-        counters.lines().filter(|line| line.starts_with("Ip:")).collect::<String>()
+        bystanders.each_ref().map(|bystander| {
+            let read = || std::fs::read_to_string("/proc/thread-self/net/snmp");
+            let counters = bystander.netns.enter(read).unwrap();
+            counters.lines().filter(|line| line.starts_with("Ip:")).collect::<String>()
+        })
     };
     let (before, hook) = (received(), Hook::on(&site.nodes[0], "serviceroute0"));
-    let socket = site.nodes[1].netns.enter(|| std::net::UdpSocket::bind("0.0.0.0:0")).unwrap();
+    let sockets = site
+        .nodes
+        .each_ref()
+        .map(|node| node.netns.enter(|| std::net::UdpSocket::bind("0.0.0.0:0")).unwrap());
     let runs = std::cell::Cell::new(0.0);
-    for_seeds(5_000, |seed| {
-        let (mut rng, mut frame) = (fastrand::Rng::with_seed(seed), inner.to_vec());
+    for_seeds(10_000, |seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (genuine, to) = [(&request, 0), (&reply, 1), (&returned, 1)][rng.usize(..3)];
+        let (header, mut frame) = (&genuine[..8], genuine[8..].to_vec());
         if rng.bool() {
-            let SocketAddr::V4(target) = bystander.backend(Family::V4) else { unreachable!() };
-            frame[30..34].copy_from_slice(&target.ip().octets());
+            let SocketAddr::V4(target) = bystanders[to].backend(V4) else { unreachable!() };
+            frame[[26, 30][rng.usize(..2)]..][..4].copy_from_slice(&target.ip().octets());
         }
         let frame = mutate(&frame, &mut rng);
-        socket.send_to(&[header, &frame].concat(), (site.nodes[0].address, 8479)).unwrap();
+        sockets[1 - to]
+            .send_to(&[header, &frame].concat(), (site.nodes[to].address, 8479))
+            .unwrap();
         if let Some((verdict, _)) = hook.run(&frame) {
             assert_eq!(verdict, DROP);
             runs.set(runs.get() + 1.0);
         }
     });
-    web.ask(Family::V4.frontend());
+    eventually(|| web.try_ask(V4.frontend()));
     assert_eq!((received(), site.packets("bad_token")), (before, runs.get()));
-    assert_eq!(site.outsides[0].leaks_to(bystander.backend(Family::V4).ip()), 0);
+    assert!(site.packets("returned") > 100.0);
+    for (outside, bystander) in site.outsides.iter().zip(&bystanders) {
+        assert_eq!(outside.leaks_to(bystander.backend(V4).ip()), 0);
+    }
 }
 
 fn no_packet_is_misdelivered_or_mangled(lab: &Lab) {

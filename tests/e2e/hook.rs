@@ -22,9 +22,17 @@ pub struct Hook {
 
 impl Hook {
     pub fn on(node: &Node, interface: &str) -> Self {
+        Self::at(node, interface, TcAttachType::Ingress)
+    }
+
+    /// The one for what the node sends there.
+    pub fn toward(node: &Node, interface: &str) -> Self {
+        Self::at(node, interface, TcAttachType::Egress)
+    }
+
+    fn at(node: &Node, interface: &str, side: TcAttachType) -> Self {
         node.netns.enter(|| {
-            let (_, mut chain) =
-                SchedClassifier::query_tcx(interface, TcAttachType::Ingress).unwrap();
+            let (_, mut chain) = SchedClassifier::query_tcx(interface, side).unwrap();
             let program =
                 SchedClassifier::from_program_info(chain.remove(0), "hook".into()).unwrap();
             Self { program, index: if_nametoindex(interface).unwrap(), netns: node.netns.clone() }

@@ -100,6 +100,17 @@ fn routes_cross_wireguard_through_restarts_and_a_rotation(lab: &Lab) {
     });
     traffic.into_iter().for_each(Traffic::assert_none_lost);
 
+    // A request that cannot be delivered comes back that way too.
+    let mut crashed = site.producer(0, "crashed");
+    site.settle();
+    crashed.servers.clear();
+    within(PATIENCE, || {
+        assert_eq!(web[0].ask(V4.frontend()).producer, "resolver");
+        (site.packets("returned") > 0.0).then_some(()).ok_or("none has come back")
+    });
+    site.dismiss(&crashed);
+    site.settle();
+
     // The token of the former secret is still good.
     let before = site.packets("bad_sender");
     replay(&in_the_clear, &site.nodes[1].netns, &site.nodes[0]);

@@ -3,8 +3,8 @@
 mod encryption;
 mod receiver;
 mod records;
-mod strangers;
 mod tenants;
+mod unknown_pods;
 
 use std::net::UdpSocket;
 
@@ -16,7 +16,7 @@ pub fn scenarios() -> Vec<libtest_mimic::Trial> {
         encryption::scenarios,
         receiver::scenarios,
         records::scenarios,
-        strangers::scenarios,
+        unknown_pods::scenarios,
         tenants::scenarios,
     ];
     files.into_iter().flat_map(|scenarios| scenarios()).chain(encryption::in_a_guest()).collect()

@@ -179,6 +179,9 @@ fn plan_and_diff_show_confinement_and_warn_of_a_takeover(lab: &Lab) {
         (lab.path("change.json"), route("wide", &["10.0.0.0/8"], json!([{"port": 53}]), 0));
     std::fs::write(&file, format!("{}{}", *namespace, *wide)).unwrap();
     let (_, said) = outcome(lab.serviceroute().args(["diff", "-f"]).arg(file));
+    let server = lab.api.get(&Object::new("v1", "Service", "default/kubernetes"));
+    let server = server["spec"]["clusterIP"].as_str().unwrap();
+    assert!(said.contains(&format!("route wide takes over {server}, the API server's")), "{said}");
     assert!(said.contains("route wide takes over 10.0.0.1, a node's address"), "{said}");
     assert!(
         said.to_lowercase().contains("confined pod") && said.contains("newly-confined/job"),
@@ -189,4 +192,8 @@ fn plan_and_diff_show_confinement_and_warn_of_a_takeover(lab: &Lab) {
     let plan: Value =
         serde_json::from_str(&run(lab.serviceroute().args(["plan", "-o", "json"]))).unwrap();
     assert_eq!(plan["confinedPods"], json!([{"pod": "newly-confined/job", "node": "node-a"}]));
+    let (status, said) = outcome(lab.serviceroute().arg("status"));
+    let problem =
+        "pod newly-confined/job is not confined: node node-a has no agent that confines pods";
+    assert!(status == 1 && said.contains(problem), "{said}");
 }

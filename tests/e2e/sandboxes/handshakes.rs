@@ -2,21 +2,21 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::Read;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use etherparse::{PacketBuilder, SlicedPacket, TcpHeader, TransportSlice};
+use etherparse::{SlicedPacket, TcpHeader, TransportSlice};
 use fastrand::Rng;
 use lab::model::for_seeds;
 use lab::{Family, Lab, Pod, Wire};
 use socket2::SockRef;
 
 use super::{Egress, far_away, header_for};
-use crate::frames::Segment;
+use crate::frames::{Segment, tcp_frame};
 use crate::harness::scenarios;
 
 scenarios! {
-    [Root] => no_sequence_of_segments_forges_a_header;
+    [Root] => no_sequence_of_segments_forges_a_header, no_header_is_forged_at_a_gateway_with_its_own_stack_and_no_cookies;
 }
 
 const FORGERY: [u8; 400] = [b'X'; 400];
@@ -80,7 +80,7 @@ impl Attacker<'_> {
                     (kind != 7, kind == 8, kind == 9, small as u16)
             }
         }
-        let frame = self.frame(tcp, payload);
+        let frame = tcp_frame(self.ends, tcp, payload);
         match self.rng.u8(..12) {
             0 if self.ends[0].is_ipv4() && payload.len() > 8 => {
                 fragments(&frame).iter().for_each(|it| self.wire.send(it))
@@ -115,17 +115,6 @@ impl Attacker<'_> {
             self.wire.send(&Segment::Udp.frame([from.into(), to.into()], b""));
         }
     }
-
-    fn frame(&self, tcp: TcpHeader, payload: &[u8]) -> Vec<u8> {
-        let (link, mut frame) = (PacketBuilder::ethernet2([2; 6], [0xee; 6]), Vec::new());
-        let ip = match self.ends.map(|end| end.ip()) {
-            [IpAddr::V4(from), IpAddr::V4(to)] => link.ipv4(from.octets(), to.octets(), 64),
-            [IpAddr::V6(from), IpAddr::V6(to)] => link.ipv6(from.octets(), to.octets(), 64),
-            _ => unreachable!(),
-        };
-        ip.tcp_header(tcp).write(&mut frame, payload).unwrap();
-        frame
-    }
 }
 
 /// An IPv4 segment, cut just after its TCP header.
@@ -142,7 +131,20 @@ fn fragments(frame: &[u8]) -> [Vec<u8>; 2] {
 }
 
 fn no_sequence_of_segments_forges_a_header(lab: &Lab) {
-    let egress = Egress::start(lab, &[&format!("--max-flows-per-consumer={QUOTA}")]);
+    // With 2, every handshake goes by a SYN cookie, so that any later segment may open a connection.
+    attack(Egress::new(lab, None), &["1", "2"], 3_000, Duration::ZERO);
+}
+
+fn no_header_is_forged_at_a_gateway_with_its_own_stack_and_no_cookies(lab: &Lab) {
+    let mut egress = Egress::new(lab, None);
+    let addresses = egress.gateway.addresses();
+    egress.gateway.workload.move_to_own_stack(addresses, false);
+    // That stack answers from another thread.
+    attack(egress, &["0"], 600, Duration::from_micros(200));
+}
+
+fn attack(mut egress: Egress<'_>, cookie_modes: &[&str], seeds: u64, pause: Duration) {
+    egress.restart(&[&format!("--max-flows-per-consumer={QUOTA}")]);
     let (sandboxes, listener) = (egress.sandboxes(), egress.listen());
     listener.set_nonblocking(true).unwrap();
     SockRef::from(&listener).listen(4096).unwrap();
@@ -151,11 +153,10 @@ fn no_sequence_of_segments_forges_a_header(lab: &Lab) {
     let wires = sandboxes.each_ref().map(|pod| Wire::open(&pod.netns, "eth0"));
     let (named, with_data, headers) = (Cell::new(0), Cell::new(0), RefCell::new(Vec::new()));
 
-    for_seeds(3_000, |seed| {
+    for_seeds(seeds, |seed| {
         let mut rng = Rng::with_seed(seed);
         let (place, family) = (rng.usize(..2), Family::BOTH[rng.usize(..2)]);
-        // With 2, every handshake goes by a SYN cookie, so that any later segment may open a connection.
-        egress.gateway.netns.sysctl("ipv4/tcp_syncookies", ["1", "2"][rng.usize(..2)]);
+        egress.gateway.netns.sysctl("ipv4/tcp_syncookies", rng.choice(cookie_modes).unwrap());
         let pod: &Pod = &sandboxes[place];
         let ends =
             [(pod.address(family), 1024 + (seed % 60_000) as u16).into(), far_away(family, 443)];
@@ -175,6 +176,7 @@ fn no_sequence_of_segments_forges_a_header(lab: &Lab) {
         let mut accepted = Vec::new();
         for _ in 0..30 {
             attacker.step();
+            std::thread::sleep(pause);
             accepted.extend(
                 listener.incoming().map_while(Result::ok).map(|stream| (stream, Vec::new())),
             );
@@ -195,7 +197,7 @@ fn no_sequence_of_segments_forges_a_header(lab: &Lab) {
         }
     });
     assert!(
-        named.get() > 300 && with_data.get() > 100,
+        named.get() > seeds as usize / 10 && with_data.get() > seeds as usize / 30,
         "only {named:?} connections opened, and {with_data:?} had data"
     );
 }

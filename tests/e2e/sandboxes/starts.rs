@@ -73,6 +73,10 @@ fn a_start_fails_if_the_pod_cannot_be_confined(lab: &Lab) {
     let counts = ["pod_starts_failed_total", "pods_unconfined"]
         .map(|name| agent.metric(&format!("serviceroute_{name}")));
     assert_eq!(counts, [1.0; 2]);
+    until(
+        || crate::probes::outcome(lab.serviceroute().arg("status")),
+        |(status, said)| *status == 1 && said.contains("sandboxes/job") && said.contains("net1"),
+    );
 
     // The kubelet tries again.
     plugin.stop(&confined.sandbox);
