@@ -48,4 +48,4 @@ bpf:
 
 # Builds the container image.
 image:
-    docker build --tag serviceroute:0.2.0 .
+    docker build --tag serviceroute:0.3.0 .

@@ -41,7 +41,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: lookup
-          image: "serviceroute:0.2.0"
+          image: "serviceroute:0.3.0"
           imagePullPolicy: IfNotPresent
           args: [lookup-server, --listen, "[::]:9182"]
           ports:

@@ -98,7 +98,7 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: "serviceroute:0.2.0"
+          image: "serviceroute:0.3.0"
           imagePullPolicy: IfNotPresent
           args: [run]
           env:

@@ -56,7 +56,7 @@ spec:
         - name: cleanup
           args: [cleanup]
           terminationMessagePolicy: FallbackToLogsOnError
-          image: "serviceroute:0.2.0"
+          image: "serviceroute:0.3.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: SERVICEROUTE_PIN_DIR
@@ -83,7 +83,7 @@ spec:
       containers:
         - name: stay
           args: [cleanup, --stay]
-          image: "serviceroute:0.2.0"
+          image: "serviceroute:0.3.0"
           imagePullPolicy: IfNotPresent
           env:
             - name: SERVICEROUTE_PIN_DIR

@@ -145,7 +145,7 @@ spec:
   # Where the cluster serves MutatingAdmissionPolicy, the chart adds this. Its image is the agent's.
   initContainers:
     - name: serviceroute-gate
-      image: serviceroute:0.2.0
+      image: serviceroute:0.3.0
       args: [gate]
   containers:
     - name: shell

@@ -41,7 +41,7 @@ try_pod() {
     kubectl -n untrusted run try --image tools:lab --dry-run=server --overrides "{\"spec\": $1}" \
         --output 'jsonpath={.spec.initContainers[*].name}'
 }
-gate='{"name": "serviceroute-gate", "image": "serviceroute:0.2.0", "args": ["gate"]}'
+gate='{"name": "serviceroute-gate", "image": "serviceroute:0.3.0", "args": ["gate"]}'
 is "serviceroute-gate own" try_pod "{\"initContainers\": [{\"name\": \"own\", \"image\": \"tools:lab\"}, $gate]}"
 fails_with 'must start with the gate' try_pod "{\"initContainers\": [${gate/\"gate\"/\"help\"}]}"
 fails_with 'remove spec.hostNetwork' try_pod '{"hostNetwork": true}'
