@@ -102,7 +102,7 @@ fn routes_cross_wireguard_through_restarts_and_a_rotation(lab: &Lab) {
 
     // A request that cannot be delivered comes back that way too.
     let mut crashed = site.producer(0, "crashed");
-    site.settle();
+    until_eq(|| web[0].ask(V4.frontend()).producer, "crashed");
     crashed.servers.clear();
     within(PATIENCE, || {
         assert_eq!(web[0].ask(V4.frontend()).producer, "resolver");
