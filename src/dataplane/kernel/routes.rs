@@ -28,8 +28,9 @@ pub struct Routes {
     callers: Table<u64, Caller>,
     spans: Spans,
     details: Details,
-    /// Boxed, because a hash table doubles to grow and holds both copies meanwhile.
-    written: HashMap<RouteId, Box<Written>>,
+    /// Boxed, because a hash table doubles to grow and holds both copies meanwhile. The entry's ID, or 0,
+    /// stands outside too, so that a scrape opens no box.
+    written: HashMap<RouteId, (u64, Box<Written>)>,
     keys: HashSet<RouteKey>,
     /// Until the first sweep, also those that an earlier agent admitted.
     grants: HashSet<Grant>,
@@ -87,6 +88,10 @@ impl Routes {
         self.keys.len()
     }
 
+    fn written(&self, id: &RouteId) -> Option<&Written> {
+        self.written.get(id).map(|(_, written)| &**written)
+    }
+
     pub fn admits(&self, grant: Grant) -> bool {
         self.grants.contains(&grant)
     }
@@ -98,7 +103,7 @@ impl Routes {
         bindings: &Bindings,
         guards: &mut Guards,
     ) -> Result<(), NotInstalled> {
-        let old = self.written.get(id);
+        let old = self.written(id);
         let (old_entry, old_span) =
             (old.and_then(|old| old.entry), old.and_then(|old| old.span.as_deref().copied()));
         let deadline = route.access.as_ref().and_then(|access| access.valid_until).map(|time| {
@@ -140,7 +145,8 @@ impl Routes {
             deadline: deadline.map(Box::new),
             intact: print.filter(|_| result.is_ok()),
         };
-        if let Some(old) = self.written.insert(*id, written.into()) {
+        let entry_id = entry.map_or(0, |entry| entry.id);
+        if let Some((_, old)) = self.written.insert(*id, (entry_id, written.into())) {
             guards.release(&old.guards);
         }
         result
@@ -196,12 +202,12 @@ impl Routes {
 
     /// The route is forgotten only once it is gone, so that a retry still knows its key.
     pub fn remove(&mut self, id: &RouteId, guards: &mut Guards) -> Result<(), NotInstalled> {
-        if let Some(span) = self.written.get(id).and_then(|old| old.span.as_deref()) {
-            self.spans.release(span)?;
+        if let Some(span) = self.written(id).and_then(|old| old.span.as_deref().copied()) {
+            self.spans.release(&span)?;
             self.has_withdrawn = true;
         }
-        self.retire(self.written.get(id).and_then(|old| old.entry), None)?;
-        if let Some(old) = self.written.remove(id) {
+        self.retire(self.written(id).and_then(|old| old.entry), None)?;
+        if let Some((_, old)) = self.written.remove(id) {
             guards.release(&old.guards);
         }
         Ok(())
@@ -213,7 +219,7 @@ impl Routes {
     }
 
     pub fn verify(&mut self, id: &RouteId, guards: &Guards) -> bool {
-        let Some(written) = self.written.get_mut(id) else { return false };
+        let Some((_, written)) = self.written.get_mut(id) else { return false };
         let is_there =
             |entry: Entry| self.table.get(&entry.key).map(fingerprint) == Some(entry.fingerprint);
         let is_intact = guards.are_present(&written.guards) && written.entry.is_none_or(is_there);
@@ -223,8 +229,7 @@ impl Routes {
 
     /// Deletes the routes that this agent did not write, and returns how many there were.
     pub fn sweep(&mut self) -> usize {
-        let entries = self.written.values().filter_map(|written| written.entry);
-        let ids = entries.map(|entry| entry.id).sorted_unstable().collect_vec();
+        let ids = self.written.values().map(|&(id, _)| id).sorted_unstable().collect_vec();
         let is_written = |id: &u64| ids.binary_search(id).is_ok();
         self.counters.retain(is_written);
         self.affinities.retain(is_written);
@@ -235,7 +240,7 @@ impl Routes {
     }
 
     pub fn counts(&self, id: &RouteId) -> Option<Counts> {
-        Some(self.counters.get(&self.written.get(id)?.entry?.id).unwrap_or_default().into())
+        Some(self.counters.get(&self.written(id)?.entry?.id).unwrap_or_default().into())
     }
 
     pub fn all_counts(&self) -> Vec<(RouteId, Counts)> {
@@ -243,7 +248,7 @@ impl Routes {
         self.counters.read_all(|&id, &counters| _ = used.insert(id, counters));
         let written = self.written.iter().take_while(|_| !used.is_empty());
         written
-            .filter_map(|(id, written)| Some((*id, (*used.get(&written.entry?.id)?).into())))
+            .filter_map(|(id, (entry_id, _))| Some((*id, (*used.get(entry_id)?).into())))
             .collect()
     }
 }
