@@ -23,6 +23,8 @@ use crate::model::{Encryption, Name};
 const GAP: Duration = Duration::from_millis(500);
 /// Troubles that no event announces, such as a pod without a veth, are looked for this often.
 const SURVEY: Duration = Duration::from_secs(2);
+/// However many events call for one, since each reads every route.
+const LEAST_SURVEY: Duration = Duration::from_millis(100);
 /// A new peer answers, or is found silent, within this time.
 const PEER_CHECK: Duration = Duration::from_secs(3);
 
@@ -74,17 +76,13 @@ impl Keeper {
         let (mut renewal, mut failures) = (Instant::now(), 0);
         loop {
             let stale = self.agent.until(|state, _| state.lease_is_stale.then_some(()).ok_or(None));
-            let is_stale = timeout(SURVEY.min(renewal - Instant::now()), stale).await.is_ok();
-            let has_other_troubles = |state: &State| {
-                self.written.as_ref().is_none_or(|written| {
-                    let report = self.report(state);
-                    // The cause of a watch's failure changes with every try.
-                    written.watch_failure.is_some() != report.watch_failure.is_some()
-                        || *written
-                            != Report { watch_failure: written.watch_failure.clone(), ..report }
-                })
-            };
-            if !is_stale && Instant::now() < renewal && !self.agent.read(has_other_troubles) {
+            let _ = timeout(SURVEY.min(renewal - Instant::now()), stale).await;
+            let has_news = self.agent.update(|state, _| {
+                state.lease_is_stale = false;
+                self.has_news(state)
+            });
+            if !has_news && Instant::now() < renewal {
+                sleep(LEAST_SURVEY).await;
                 continue;
             }
             // Otherwise `wait` could report success over a path that is about to be found dead.
@@ -116,6 +114,16 @@ impl Keeper {
         if let Some(report) = self.written.take() {
             let _ = timeout(Duration::from_secs(1), self.write(report, false)).await;
         }
+    }
+
+    /// Among thousands of nodes, a write that says nothing new is thousands of writes.
+    fn has_news(&self, state: &State) -> bool {
+        self.written.as_ref().is_none_or(|written| {
+            let report = self.report(state);
+            // The cause of a watch's failure changes with every try.
+            written.watch_failure.is_some() != report.watch_failure.is_some()
+                || *written != Report { watch_failure: written.watch_failure.clone(), ..report }
+        })
     }
 
     fn report(&self, state: &State) -> Report {

@@ -17,6 +17,8 @@ use crate::k8s::watch::{Collection, Failure, Head};
 use crate::model::Key;
 
 const DEADLINE: Duration = Duration::from_secs(10);
+/// A table has the resource version, and spares the server sending the whole object back.
+const AS_TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 
 #[derive(Debug)]
 pub struct Write {
@@ -67,9 +69,11 @@ impl Write {
 
     /// Returns the object's new resource version, or 0 if the answer has none.
     pub async fn send(&self, client: &Client) -> Result<u64, Failure> {
+        let separator = if self.path.contains('?') { '&' } else { '?' };
         let request = Request::builder()
             .method(&self.method)
-            .uri(&self.path)
+            .uri(format!("{}{separator}includeObject=None", self.path))
+            .header(header::ACCEPT, AS_TABLE)
             .header(header::CONTENT_TYPE, self.content_type);
         let request =
             request.body(self.body.to_string().into_bytes()).map_err(Failure::transport)?;

@@ -3,10 +3,11 @@
 use std::net::UdpSocket;
 
 use lab::objects::Object;
+use lab::pods::{route, service, slices};
 use lab::{Family::V4, Lab, Traffic, Wire, until, until_eq};
 use serde_json::json;
 
-use crate::boundary::{CLEAR, VXLAN, capture_request, secret};
+use crate::boundary::{CLEAR, VXLAN, capture_request, record, secret};
 use crate::harness::{BINARY, scenarios};
 use crate::probes::expect;
 use crate::site::{Site, Source};
@@ -15,6 +16,7 @@ scenarios! {
     [Root] =>
         rotating_the_secret_loses_no_packet,
         agents_may_read_no_other_secret,
+        a_lease_is_not_written_to_say_the_same_again,
         the_port_can_be_changed;
     [Root, Program("nft")] => cleanup_removes_the_devices_and_the_fence, new_flows_leave_a_silent_node_but_not_one_whose_agent_restarts;
     [Root, Program("ethtool")] => a_packet_with_any_bit_of_its_token_wrong_reaches_nobody;
@@ -31,6 +33,34 @@ fn the_port_can_be_changed(lab: &Lab) {
         assert_eq!(answer.producer, "resolver");
         wire.capture(|frame| frame.len() > VXLAN + 50 && frame[36..38] == port.to_be_bytes());
     }
+}
+
+/// It names only the first 64 silent peers.
+fn a_lease_is_not_written_to_say_the_same_again(lab: &Lab) {
+    let node = lab.pod_node("node-a");
+    let (near, _web) = (lab.pod(&node, "dns/near"), lab.pod(&node, "shop/web"));
+    let far_pod = |number| {
+        let name = format!("silent-{number}");
+        lab.api.apply(&record(&name).set("/spec/addresses", [format!("10.200.0.{number}")]));
+        let addresses = [format!("10.201.0.{number}"), format!("fd45::{number}")];
+        lab::builtin::pod(&format!("dns/{name}"), &[&addresses[0], &addresses[1]])
+            .set("/spec/nodeName", name)
+    };
+    let pods: Vec<_> = [near.object().clone()].into_iter().chain((10..80).map(far_pod)).collect();
+    let service = lab.api.apply(&service("dns/resolver"));
+    lab.api.apply(&route("dns", "dns/resolver").set("/spec/to/locality", "Any"));
+    let agent = lab.pod_agent(&node).start();
+    let serve = |silent: usize| {
+        let entries: Vec<_> = pods[..=silent].iter().map(|pod| (pod, "ready")).collect();
+        lab.api.apply_all(slices(&service, &entries));
+        until_eq(|| agent.metric("serviceroute_tunnel_peers_unreachable"), silent as f64);
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        agent.metric("serviceroute_lease_writes_total")
+    };
+    let writes = [70, 69, 68, 67, 66, 65, 2].map(serve);
+    // One may be a renewal, and one the late end of the first change.
+    assert!(writes[5] <= writes[0] + 2.0, "{writes:?}");
+    until(|| agent.metric("serviceroute_lease_writes_total"), |&now| now > writes[5]);
 }
 
 fn rotating_the_secret_loses_no_packet() {
