@@ -11,15 +11,19 @@ use crate::packets::throughput;
 use crate::report::{Report, Samples};
 
 pub fn run(report: &mut Report) {
-    let lab = Lab::start(BINARY);
-    let mut guest = Command::new(repository().join("tests/kernels/boot.sh"));
-    guest.arg("6.12").arg(std::env::current_exe().unwrap()).args(["--child", "encrypted:"]);
-    let rates: Value =
-        serde_json::from_str(&output(guest.envs(lab.control_plane.for_guest()))).unwrap();
+    let rates = crate::child("encrypted:host");
     let [ours, theirs] = [0, 1].map(|side| rates[side].as_f64().unwrap() * 1e3);
     let result = format!("{:.2}x ({ours:.1} against {theirs:.1} Mbit/s)", ours / theirs);
     report
         .note("Remote TCP throughput, encrypted, against plain WireGuard, under emulation", result);
+}
+
+/// In a process of its own, since the guest cannot see a lab in `/dev/shm`.
+pub fn on_the_host() -> String {
+    let lab = Lab::start(BINARY);
+    let mut guest = Command::new(repository().join("tests/kernels/boot.sh"));
+    guest.arg("6.12").arg(std::env::current_exe().unwrap()).args(["--child", "encrypted:guest"]);
+    output(guest.envs(lab.control_plane.for_guest()))
 }
 
 pub fn in_the_guest() -> Value {

@@ -75,6 +75,7 @@ fn main() -> ExitCode {
     if let Some(job) = child {
         match job.split_once(':').unwrap() {
             ("lookups", pods) => println!("{}", lookups::in_process(pods.parse().unwrap())),
+            ("encrypted", "host") => println!("{}", encrypted::on_the_host()),
             ("encrypted", _) => println!("{}", encrypted::in_the_guest()),
             ("plan", format) => println!("{}", replayed::plan_from_a_file(format)),
             (_, name) => println!("{}", replayed::in_process(name)),
@@ -130,5 +131,5 @@ fn main() -> ExitCode {
 /// Runs a job in a process of its own, so that its memory can be measured.
 fn child(job: &str) -> Value {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    serde_json::from_str(&lab::run(command.args(["--child", job]))).unwrap()
+    serde_json::from_str(&lab::run(command.args(["--child", job]).env_remove("TMPDIR"))).unwrap()
 }

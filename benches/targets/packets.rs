@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use lab::objects::{attachment, endpoint, policy};
 use lab::pods::route;
 use lab::{Family::V4, Instance, Lab, Node, PATIENCE, Pod, Tenant, Workload, eventually};
+use rustix::thread::{CpuSet, sched_setaffinity};
 use socket2::SockRef;
 
 use crate::kube_proxy::{self, MODES};
@@ -135,14 +136,6 @@ pub fn run(report: &mut Report) {
         beside_kube_proxy,
         &[under_kube_proxy],
     );
-    hosts[6].netns.run("nft flush chain inet serviceroute forward");
-    compare(
-        "The same with no rule in the fence's chain",
-        0.98,
-        ROUND_TRIPS,
-        unrouted,
-        &[forwarded],
-    );
     hosts[6].netns.run("nft delete table inet serviceroute");
     compare(
         "The same without the fence, as where routes have only prefixes",
@@ -255,21 +248,35 @@ fn join_by_vxlan(ends: [(&Node, &Pod); 2]) {
     }
 }
 
+/// Each end has a CPU of its own. Left to the scheduler, they share one in some rounds and not in others.
 pub fn throughput((client, dialled, server, listening): Path<'_>) -> f64 {
     let listener = server.listen(listening);
     let mut stream = client.connect(dialled, PATIENCE).unwrap();
-    let sink = thread::spawn(move || {
+    let sink = on_cpu(0, move || {
         let (mut stream, mut buffer) = (listener.accept().unwrap().0, vec![0; 1 << 18]);
         std::iter::repeat_with(|| stream.read(&mut buffer).unwrap())
             .take_while(|&length| length > 0)
             .sum::<usize>()
     });
     let (started, block) = (Instant::now(), vec![0; 1 << 18]);
-    while started.elapsed() < ROUND {
-        stream.write_all(&block).unwrap();
-    }
-    drop(stream);
+    on_cpu(1, move || {
+        while started.elapsed() < ROUND {
+            stream.write_all(&block).unwrap();
+        }
+    });
     sink.join().unwrap() as f64 * 8e-9 / started.elapsed().as_secs_f64()
+}
+
+fn on_cpu<T: Send + 'static>(
+    cpu: usize,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> thread::JoinHandle<T> {
+    thread::spawn(move || {
+        let mut only = CpuSet::new();
+        only.set(cpu);
+        sched_setaffinity(None, &only).unwrap();
+        job()
+    })
 }
 
 /// In thousands a second. One thread plays both ends, so that the figure is the packets' path and

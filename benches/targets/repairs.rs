@@ -15,9 +15,9 @@ use crate::report::{Report, Samples};
 pub fn run(report: &mut Report) {
     let lab = Lab::start(BINARY);
     let nodes = ["node-a", "node-b"].map(|name| lab.pod_node(name));
-    let mut producer = lab.pod(&nodes[0], "dns/resolver").serving();
+    let producer = lab.pod(&nodes[0], "dns/resolver");
     // Queries go over IPv4, and connections that only read over IPv6.
-    producer.servers.pop();
+    let _resolver = dns::Resolver::at_own_address(&producer, "resolver", producer.backend(V4));
     let listener = producer.listen(producer.backend(V6));
     lab.serve("dns/resolver", &[(&producer, "ready")]);
     let _agents = nodes.each_ref().map(|node| lab.pod_agent(node).as_shipped().start());

@@ -126,7 +126,7 @@ impl Report {
                 .map(|column| rounds.iter().map(|round| round[column]).collect::<Samples>());
             let spread =
                 (columns[0].percentile(75) - columns[0].percentile(25)) / columns[0].median();
-            if spread / (rounds.len() as f64).sqrt() < 0.01 || rounds.len() >= self.scaled(60) {
+            if spread / (rounds.len() as f64).sqrt() < 0.01 || rounds.len() >= 60 {
                 break columns;
             }
         };

@@ -166,13 +166,13 @@ impl Site {
             // The last change's acknowledgments would otherwise still be loading the server.
             let writes =
                 || agent.metric(r#"serviceroute_status_writes_total{kind="acknowledgment"}"#);
-            while (writes(), sleep(Duration::from_millis(400))).0 + 2.0 < writes() {}
+            while (writes(), sleep(Duration::from_secs(2))).0 + 10.0 < writes() {}
             first_answer::time(&watcher, (&self.newcomers[number], V6.frontend(), producer), || {
                 api.set_status(version)
             })
         };
         let (floor, answer): (Vec<_>, Vec<_>) =
-            versions.iter().cycle().take(self.newcomers.len() / 25 * 2).map(time).unzip();
+            versions.iter().cycle().take((self.newcomers.len() / 25 * 2).max(16)).map(time).unzip();
         api.delete(&consumer);
         api.set_status(&self.flapper.clone().not_ready());
         (floor.into_iter().collect(), answer.into_iter().collect())
