@@ -3,6 +3,7 @@
 #pragma once
 
 #include "guard.h"
+#include "options.h"
 #include "producer.h"
 #include "refuse.h"
 #include "split.h"

@@ -21,8 +21,12 @@ static __always_inline bool is_entrance(__u64 producer, const struct tuple *tupl
                       role_at(GUARD_ENTRANCE, tuple->protocol, tuple->service_port));
 }
 
+static __always_inline bool has_reserved(__u64 producer, __be16 port) {
+    return is_guarded(producer, &(struct address){}, role_at(GUARD_RESERVED, IPPROTO_TCP, port));
+}
+
 static __always_inline bool is_reserved(const struct interface *interface, __u8 protocol,
                                         __be16 port) {
     return interface->standing & INTERFACE_RESERVES && protocol == IPPROTO_TCP &&
-           is_guarded(interface->id, &(struct address){}, role_at(GUARD_RESERVED, protocol, port));
+           has_reserved(interface->id, port);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "affinity.h"
+#include "cookie.h"
 #include "deliver.h"
 #include "fragment.h"
 #include "handshake.h"
@@ -213,6 +214,8 @@ static __always_inline enum outcome handle(struct __sk_buff *skb, struct packet 
             remember_fragment(packet);
     }
 
+    if (outcome == CONTINUE && header->tcp_flags & TCP_SYN)
+        outcome = withhold_cookie(skb);
     if (outcome == CONTINUE && names_caller(packet))
         outcome = packet->direction == TO_PRODUCER ? name_request(skb) : name_reply(skb);
     if (outcome == CONTINUE)

@@ -3,11 +3,6 @@
 
 #include "header.h"
 
-#define TCP_OPTION_END 0
-#define TCP_OPTION_NOTHING 1
-#define TCP_OPTION_MSS 2
-#define MAX_TCP_OPTIONS 12
-
 static __always_inline __u16 fold(__u32 sum) {
     sum = (sum & 0xffff) + (sum >> 16);
     return sum + (sum >> 16);
@@ -126,36 +121,6 @@ static __noinline long set_number(struct __sk_buff *skb, struct header *header,
         return 0;
     return bpf_skb_store_bytes(skb, header->transport_offset + which, &new, sizeof new, 0)
                ?: bpf_l4_csum_replace(skb, header->checksum_offset, old, new, sizeof new);
-}
-
-/* Has the receiver of a SYN send segments that fit in `mtu`. */
-static __noinline long clamp_segments(struct __sk_buff *skb, const struct header *header,
-                                      __u32 mtu) {
-    __u32 at = header->transport_offset + TCP_HEADER_LENGTH;
-    __u32 end = header->transport_offset + header->transport_length;
-    __u16 most =
-        mtu - TCP_HEADER_LENGTH - (header->is_ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr));
-    struct {
-        __u8 kind, length;
-        __be16 size;
-    } option;
-    for (int i = 0; i < MAX_TCP_OPTIONS && at + sizeof option <= end; i++) {
-        if (bpf_skb_load_bytes(skb, at, &option, sizeof option) || option.kind == TCP_OPTION_END)
-            break;
-        if (option.kind != TCP_OPTION_MSS) {
-            at += option.kind == TCP_OPTION_NOTHING ? 1 : option.length;
-            continue;
-        }
-        if (bpf_ntohs(option.size) <= most)
-            break;
-        /* At an odd offset, the field's bytes count the other way round in the sum. */
-        __be16 new = bpf_htons(most);
-        return bpf_skb_store_bytes(skb, at + 2, &new, sizeof new, 0)
-                   ?: bpf_l4_csum_replace(skb, header->checksum_offset,
-                                          at & 1 ? bpf_ntohs(option.size) : option.size,
-                                          at & 1 ? most : new, sizeof new);
-    }
-    return 0;
 }
 
 static __always_inline long set_ethertype(struct __sk_buff *skb, bool is_ipv4) {

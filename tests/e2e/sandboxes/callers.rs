@@ -1,6 +1,6 @@
 //! The PROXY protocol header as servers read it, and the port that takes nothing else.
 
-use std::io::{Read, Write, read_to_string};
+use std::io::{ErrorKind, Read, Write, read_to_string};
 use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
@@ -175,10 +175,24 @@ fn a_gateway_with_its_own_stack_is_told_who_calls(lab: &Lab) {
     let addresses = egress.gateway.addresses();
     egress.gateway.workload.move_to_own_stack(addresses, false);
     egress.restart(&[]);
-    let listener = egress.listen();
-    for (pod, family) in each_family(&egress.sandboxes()) {
-        connect_named(pod, far_away(family, 443), &listener);
+    let (sandboxes, listener) = (egress.sandboxes(), egress.listen());
+    let connect_each = || {
+        for (pod, family) in each_family(&sandboxes) {
+            connect_named(pod, far_away(family, 443), &listener);
+        }
+    };
+    connect_each();
+
+    // While it answers with nothing but SYN cookies, no consumer hears it.
+    egress.gateway.netns.sysctl("ipv4/tcp_syncookies", "2");
+    for (pod, family) in each_family(&sandboxes) {
+        let error = pod.connect(far_away(family, 443), Duration::from_millis(300)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TimedOut);
     }
+
+    egress.gateway.netns.sysctl("ipv4/tcp_syncookies", "1");
+    sandboxes.iter().for_each(|pod| pod.netns.disable_offloads("eth0"));
+    connect_each();
 }
 
 fn the_gateways_port_takes_only_headers_and_its_own_nodes_probes(lab: &Lab) {

@@ -16,11 +16,15 @@ use crate::frames::{Segment, tcp_frame};
 use crate::harness::scenarios;
 
 scenarios! {
-    [Root] => no_sequence_of_segments_forges_a_header, no_header_is_forged_at_a_gateway_with_its_own_stack_and_no_cookies;
+    [Root] => no_sequence_of_segments_forges_a_header, no_header_is_forged_at_a_gateway_with_its_own_stack;
 }
 
 const FORGERY: [u8; 400] = [b'X'; 400];
 const QUOTA: u16 = 8;
+/// The options of a SYN that decide what its cookie looks like.
+const WINDOW_SCALE: &[u8] = &[3, 3, 7];
+const TIMESTAMPS: &[u8] = &[8, 10, 0, 0, 0, 1, 0, 0, 0, 0];
+const PADDING: &[u8] = &[1];
 
 /// A consumer that writes its own segments, and remembers every number that it has seen.
 struct Attacker<'a> {
@@ -72,6 +76,7 @@ impl Attacker<'_> {
                     tcp.sequence_number.wrapping_sub(1)
                 };
                 self.own_firsts.push(tcp.sequence_number.wrapping_add(1));
+                tcp.set_options_raw(&self.options()).unwrap();
             }
             4 | 5 => (tcp.rst, tcp.ack, payload) = (true, self.rng.bool(), &[]),
             6 => return self.evict_own_flow(),
@@ -96,6 +101,15 @@ impl Attacker<'_> {
                 self.their_firsts.push(tcp.sequence_number().wrapping_add(1));
             }
         }
+    }
+
+    /// Most of them, in any order and at any offset, and now and then one twice.
+    fn options(&mut self) -> Vec<u8> {
+        let mut options = vec![WINDOW_SCALE, TIMESTAMPS, PADDING];
+        options.extend(self.rng.choice(options.clone()));
+        options.retain(|_| self.rng.u8(..4) != 0);
+        self.rng.shuffle(&mut options);
+        options.concat()
     }
 
     fn pick(&mut self, choices: &[u32]) -> u32 {
@@ -131,19 +145,18 @@ fn fragments(frame: &[u8]) -> [Vec<u8>; 2] {
 }
 
 fn no_sequence_of_segments_forges_a_header(lab: &Lab) {
-    // With 2, every handshake goes by a SYN cookie, so that any later segment may open a connection.
-    attack(Egress::new(lab, None), &["1", "2"], 3_000, Duration::ZERO);
+    attack(Egress::new(lab, None), 3_000, Duration::ZERO);
 }
 
-fn no_header_is_forged_at_a_gateway_with_its_own_stack_and_no_cookies(lab: &Lab) {
+fn no_header_is_forged_at_a_gateway_with_its_own_stack(lab: &Lab) {
     let mut egress = Egress::new(lab, None);
     let addresses = egress.gateway.addresses();
     egress.gateway.workload.move_to_own_stack(addresses, false);
     // That stack answers from another thread.
-    attack(egress, &["0"], 600, Duration::from_micros(200));
+    attack(egress, 1_500, Duration::from_micros(200));
 }
 
-fn attack(mut egress: Egress<'_>, cookie_modes: &[&str], seeds: u64, pause: Duration) {
+fn attack(mut egress: Egress<'_>, seeds: u64, pause: Duration) {
     egress.restart(&[&format!("--max-flows-per-consumer={QUOTA}")]);
     let (sandboxes, listener) = (egress.sandboxes(), egress.listen());
     listener.set_nonblocking(true).unwrap();
@@ -156,7 +169,6 @@ fn attack(mut egress: Egress<'_>, cookie_modes: &[&str], seeds: u64, pause: Dura
     for_seeds(seeds, |seed| {
         let mut rng = Rng::with_seed(seed);
         let (place, family) = (rng.usize(..2), Family::BOTH[rng.usize(..2)]);
-        egress.gateway.netns.sysctl("ipv4/tcp_syncookies", rng.choice(cookie_modes).unwrap());
         let pod: &Pod = &sandboxes[place];
         let ends =
             [(pod.address(family), 1024 + (seed % 60_000) as u16).into(), far_away(family, 443)];
@@ -174,7 +186,13 @@ fn attack(mut egress: Egress<'_>, cookie_modes: &[&str], seeds: u64, pause: Dura
         };
 
         let mut accepted = Vec::new();
-        for _ in 0..30 {
+        for step in 0..30 {
+            if step % 10 == 0 {
+                // With 2, every handshake goes by a SYN cookie, as under a flood. Any later segment may
+                // then open a connection.
+                let mode = attacker.rng.choice(["1", "2"]).unwrap();
+                egress.gateway.netns.sysctl("ipv4/tcp_syncookies", mode);
+            }
             attacker.step();
             std::thread::sleep(pause);
             accepted.extend(
@@ -196,8 +214,9 @@ fn attack(mut egress: Egress<'_>, cookie_modes: &[&str], seeds: u64, pause: Dura
             accepted.retain(|_| attacker.rng.u8(..6) != 0);
         }
     });
+    let attacks = headers.borrow().len();
     assert!(
-        named.get() > seeds as usize / 10 && with_data.get() > seeds as usize / 30,
+        named.get() >= attacks / 20 && with_data.get() >= attacks / 30,
         "only {named:?} connections opened, and {with_data:?} had data"
     );
 }
