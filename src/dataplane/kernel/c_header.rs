@@ -96,9 +96,10 @@ fn a_changed_layout_has_a_new_version() {
         ["MAP(", "SPARSE_MAP(", "GROWING_MAP("].iter().any(|kind| line.starts_with(kind))
     });
     let header = layout::header().0;
-    let code = header.lines().filter(|line| !line.contains("/*")).chain(declarations).join("\n");
+    let code =
+        header.lines().filter(|line| !line.contains("/*")).chain(declarations.sorted()).join("\n");
     assert_eq!(
         (layout::VERSION, &hex::encode(Sha256::digest(code))[..16]),
-        (4, "a72c9f9dfbfc99ca")
+        (4, "81c604e559646959")
     );
 }
