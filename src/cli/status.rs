@@ -54,9 +54,8 @@ struct Node {
 
 pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
     let (client, namespace) = (cluster.connect().await?, &args.agents.agent_namespace);
-    let leases = lease::list(&client, namespace).await;
-    let leases =
-        leases.with_context(|| format!("cannot read the agents' Leases in {namespace}"))?;
+    let mut snapshot = args.fabric.snapshot();
+    snapshot.add_cluster(&client, &[]).await?;
     let (mut nodes, mut status) = (BTreeMap::new(), Status::default());
     match Collection::of(Kind::NODE)
         .list(&client, |head, _| drop(nodes.insert(head.key().name().to_owned(), None)))
@@ -67,14 +66,17 @@ pub async fn run(args: Args, cluster: &Cluster) -> anyhow::Result<Exit> {
             .push("this account may not list Nodes, so one without an agent goes unseen".into()),
         listed => drop(listed.context("cannot list Node")?),
     }
+    // Last, because listing a large cluster can take longer than a Lease lasts.
+    let leases = lease::list(&client, namespace).await;
+    let leases =
+        leases.with_context(|| format!("cannot read the agents' Leases in {namespace}"))?;
+    let now = Timestamp::now();
     if leases.is_empty() {
         status.problems.push(format!("no agent has a Lease in {namespace}; is one installed there? --agent-namespace names another"));
     }
     nodes.extend(leases.into_iter().map(|lease| (lease.node.clone(), Some(lease))));
-    let mut snapshot = args.fabric.snapshot();
-    snapshot.add_cluster(&client, &[]).await?;
 
-    let (now, stores) = (Timestamp::now(), snapshot.stores());
+    let stores = snapshot.stores();
     for pod in stores.pods.pods_to_confine().filter(|pod| !pod.node.is_empty()) {
         status.add_confined(pod, nodes.get(&*pod.node).and_then(Option::as_ref));
     }

@@ -1,7 +1,11 @@
 //! What agents report in their Leases, as `wait` and `status` read it.
 
+use std::thread;
+
+use itertools::Itertools;
+use jiff::Timestamp;
 use lab::objects::{self, LOCATOR, Object};
-use lab::{Family::V4, Lab, PATIENCE, Signal, eventually, repository, until, until_eq};
+use lab::{Family::V4, Lab, PATIENCE, Relay, Signal, eventually, repository, until, until_eq};
 use serde_json::{Value, json};
 
 use crate::harness::{BINARY, scenarios};
@@ -14,6 +18,7 @@ scenarios! {
     wait_confirms_a_revocation,
     a_node_without_a_lease_does_not_confirm_a_revocation,
     status_names_an_agent_that_cannot_watch,
+    status_judges_leases_as_they_are_after_a_slow_list,
     wait_warns_of_a_selector_that_selects_nothing,
     a_route_without_a_kernel_route_to_its_peer_is_not_installed,
     an_edit_is_acknowledged_ahead_of_other_tenants_backlog,
@@ -155,6 +160,35 @@ fn a_node_without_a_lease_does_not_confirm_a_revocation(lab: &Lab) {
     });
 }
 
+fn status_judges_leases_as_they_are_after_a_slow_list(lab: &Lab) {
+    let mut site = Site::new(lab, Source::Pods);
+    site.start(&[]);
+    let (_producer, web) = (site.producer(0, "resolver"), site.consumer(0, "web"));
+    expect(&site, "status", 0, "Nothing is wrong");
+    site.agents.clear();
+    let renew = |time: Timestamp| {
+        let key = "serviceroute-system/serviceroute-node-a";
+        let lease = Object::new("coordination.k8s.io/v1", "Lease", key);
+        lab.api.patch(&lease, "", json!({"spec": {"renewTime": format!("{time:.6}")}}));
+    };
+    renew(Timestamp::UNIX_EPOCH);
+    // Numbers compress little, so the list of pods is where the relay stops.
+    let padding = (0..40_000).join("");
+    lab.api.patch(&web.object, "", json!({"metadata": {"annotations": {"padding": padding}}}));
+    let relay = Relay::to(lab.control_plane.address);
+    relay.hold_after(40_000);
+    let kubeconfig = lab.control_plane.kubeconfig_with(relay.address, json!({"token": "admin"}));
+    let mut command =
+        site.command(&format!("status -o json --kubeconfig {}", kubeconfig.display()));
+
+    let status = thread::spawn(move || outcome(&mut command).1);
+    until_eq(|| relay.is_held(), true);
+    renew(Timestamp::now());
+    relay.set_held(false);
+    let status: Value = serde_json::from_str(&status.join().unwrap()).unwrap();
+    assert_eq!(status["nodes"][0]["running"], true, "{status}");
+}
+
 fn status_names_an_agent_that_cannot_watch() {
     let lab = &Lab::start(BINARY);
     let mut site = Site::new(lab, Source::Srv6);
@@ -209,7 +243,8 @@ fn what_cannot_be_found_or_read_is_named(lab: &Lab) {
     let mut site = Site::new(lab, Source::Pods);
     site.start(&[]);
     let _web = site.consumer(0, "web");
-    let tenant = lab.control_plane.kubeconfig("tenant").display().to_string();
+    let [tenant, agent] =
+        ["tenant", "agent"].map(|it| lab.control_plane.kubeconfig(it).display().to_string());
     for (arguments, words) in [
         ("observe --pod blue/absent".into(), "there is no Pod blue/absent"),
         ("observe --pod web -n blue".into(), "no agent runs on a node node-a"),
@@ -229,9 +264,10 @@ fn what_cannot_be_found_or_read_is_named(lab: &Lab) {
             format!("observe --node node-a --kubeconfig {tenant}"),
             "cannot list the agents' pods in serviceroute-system: forbidden",
         ),
+        (format!("status --kubeconfig {tenant}"), "cannot list ServiceRoutePolicy: forbidden"),
         (
-            format!("status --kubeconfig {tenant}"),
-            "cannot read the agents' Leases in serviceroute-system: forbidden",
+            format!("status --agent-namespace blue --kubeconfig {agent}"),
+            "cannot read the agents' Leases in blue: forbidden",
         ),
     ] {
         let said = outcome(&mut site.command(&arguments));

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -26,7 +26,8 @@ struct Faults {
     byte_limit: AtomicUsize,
     cuts: AtomicUsize,
     bytes_to_clients: AtomicUsize,
-    is_held: AtomicBool,
+    /// Nothing moves once `bytes_to_clients` has reached this.
+    held_from: Mutex<Option<usize>>,
 }
 
 impl Relay {
@@ -72,7 +73,16 @@ impl Relay {
 
     /// While it is held, bytes wait and none is lost.
     pub fn set_held(&self, is_held: bool) {
-        self.faults.is_held.store(is_held, SeqCst);
+        *self.faults.held_from.lock().unwrap() = is_held.then_some(0);
+    }
+
+    /// Holds it once it has carried this many bytes toward its clients in all.
+    pub fn hold_after(&self, bytes: usize) {
+        *self.faults.held_from.lock().unwrap() = Some(bytes);
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.faults.is_held()
     }
 
     /// Closes the connections that are open now.
@@ -97,12 +107,16 @@ impl Relay {
 }
 
 impl Faults {
+    fn is_held(&self) -> bool {
+        self.held_from.lock().unwrap().is_some_and(|it| it <= self.bytes_to_clients.load(SeqCst))
+    }
+
     fn copy(&self, number: usize, mut from: TcpStream, mut to: TcpStream, is_answer: bool) {
         let is_silent = || number < self.silent_below.load(SeqCst);
         let (mut buffer, mut total) = ([0; 16 * 1024], 0);
         to.set_nodelay(true).unwrap();
         while let Ok(length @ 1..) = from.read(&mut buffer) {
-            crate::until(|| self.is_held.load(SeqCst), |is_held| !is_held);
+            crate::until(|| self.is_held(), |is_held| !is_held);
             total += length;
             self.bytes_to_clients.fetch_add(if is_answer { length } else { 0 }, SeqCst);
             if (1..total).contains(&self.byte_limit.load(SeqCst)) {
