@@ -127,7 +127,7 @@ impl Workload {
     /// A socket that is connected, so that only packets from `server` reach it. Port 0 picks one.
     pub fn udp(&self, port: u16, server: SocketAddr) -> UdpSocket {
         let any = if server.is_ipv4() { "0.0.0.0" } else { "::" };
-        let socket = self.netns.enter(|| UdpSocket::bind((any, port))).unwrap();
+        let socket = self.once_free(|| UdpSocket::bind((any, port)));
         socket.connect(server).unwrap();
         socket
     }
@@ -147,13 +147,18 @@ impl Workload {
     }
 
     pub fn bind(&self, address: SocketAddr) -> UdpSocket {
-        let socket = self.netns.enter(|| UdpSocket::bind(address)).unwrap();
+        let socket = self.once_free(|| UdpSocket::bind(address));
         socket.set_read_timeout(Some(crate::PATIENCE)).unwrap();
         socket
     }
 
     pub fn listen(&self, address: SocketAddr) -> TcpListener {
-        self.netns.enter(|| TcpListener::bind(address)).unwrap()
+        self.once_free(|| TcpListener::bind(address))
+    }
+
+    /// A dropped socket may keep its port for a moment: see [`crate::close`].
+    fn once_free<S>(&self, bind: impl Fn() -> io::Result<S>) -> S {
+        crate::eventually(|| self.netns.enter(&bind))
     }
 
     /// A health check on this port passes for as long as the result lives.
