@@ -40,7 +40,7 @@ every_command() {
     is "" inside "$pod" bash /scripts/reachable.sh 198.18.0.30/6379
 }
 
-fails_with 'Leases' as operator serviceroute status
+fails_with 'ClusterServiceRoute: forbidden' as operator serviceroute status
 step troubleshooting.md grant
 eventually as operator serviceroute status
 every_command ptp as operator serviceroute
