@@ -244,12 +244,14 @@ fn show_requeues(site: &Site, action: impl FnOnce()) {
     let requeues = || site.agent.process.logged("requeued");
     let before = requeues().len();
     action();
-    let policies = requeues()[before..]
+    let lines = requeues().split_off(before);
+    let policies = lines
         .iter()
-        .filter_map(|it| it["policy"].as_str().map(String::from))
+        .filter_map(|it| text(&it["subject"]).strip_prefix("serviceroutepolicy "))
         .sorted()
         .dedup()
         .join(", ");
+    assert!(!policies.is_empty(), "the log names no policy: {lines:?}");
     println!("  requeued: {policies}\n");
 }
 
