@@ -27,6 +27,14 @@ scenarios! {
     what_cannot_be_found_or_read_is_named;
 }
 
+fn node_a_lease() -> Object {
+    Object::new("coordination.k8s.io/v1", "Lease", "serviceroute-system/serviceroute-node-a")
+}
+
+fn renew_lease(lab: &Lab, time: Timestamp) {
+    lab.api.patch(&node_a_lease(), "", json!({"spec": {"renewTime": format!("{time:.6}")}}));
+}
+
 fn wait_does_not_count_a_stopped_agent_and_status_names_it(lab: &Lab) {
     Site::each(lab, |site| {
         let (_producer, _consumers) = (site.producer(0, "resolver"), site.consumers());
@@ -47,13 +55,9 @@ fn wait_does_not_count_a_stopped_agent_and_status_names_it(lab: &Lab) {
 
         // One that is killed has no time to say so.
         site.agents.clear();
-        let lease = Object::new(
-            "coordination.k8s.io/v1",
-            "Lease",
-            "serviceroute-system/serviceroute-node-a",
-        );
+        let lease = node_a_lease();
         assert_eq!(lab.api.get(&lease)["metadata"]["ownerReferences"][0]["name"], "node-a");
-        lab.api.patch(&lease, "", json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}));
+        renew_lease(lab, "2020-01-01T00:00:00Z".parse().unwrap());
         expect(site, &wait, 1, "node-a: its agent has not renewed its Lease");
         lab.api.delete(&lease);
         expect(site, "status", 1, "node node-a: it has no agent");
@@ -166,12 +170,7 @@ fn status_judges_leases_as_they_are_after_a_slow_list(lab: &Lab) {
     let (_producer, web) = (site.producer(0, "resolver"), site.consumer(0, "web"));
     expect(&site, "status", 0, "Nothing is wrong");
     site.agents.clear();
-    let renew = |time: Timestamp| {
-        let key = "serviceroute-system/serviceroute-node-a";
-        let lease = Object::new("coordination.k8s.io/v1", "Lease", key);
-        lab.api.patch(&lease, "", json!({"spec": {"renewTime": format!("{time:.6}")}}));
-    };
-    renew(Timestamp::UNIX_EPOCH);
+    renew_lease(lab, Timestamp::UNIX_EPOCH);
     // Numbers compress little, so the list of pods is where the relay stops.
     let padding = (0..40_000).join("");
     lab.api.patch(&web.object, "", json!({"metadata": {"annotations": {"padding": padding}}}));
@@ -183,7 +182,7 @@ fn status_judges_leases_as_they_are_after_a_slow_list(lab: &Lab) {
 
     let status = thread::spawn(move || outcome(&mut command).1);
     until_eq(|| relay.is_held(), true);
-    renew(Timestamp::now());
+    renew_lease(lab, Timestamp::now());
     relay.set_held(false);
     let status: Value = serde_json::from_str(&status.join().unwrap()).unwrap();
     assert_eq!(status["nodes"][0]["running"], true, "{status}");

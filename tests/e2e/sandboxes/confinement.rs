@@ -99,7 +99,6 @@ fn assert_confined(egress: &Egress<'_>, node: usize, pod: &Pod) {
         assert_eq!(refusal.kind(), ErrorKind::ConnectionRefused);
     }
     assert_eq!(escapes.count(), 0);
-    egress.gateway.netns.enter(|| lab::close(listener));
 }
 
 fn nothing_but_routes_leaves_a_pod_on_any_cni(lab: &Lab) {

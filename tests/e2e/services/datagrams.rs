@@ -88,7 +88,6 @@ fn a_new_socket_with_an_old_port_goes_where_new_ones_do(lab: &Lab) {
         for family in Family::BOTH {
             let socket = web.udp(4000, family.frontend());
             (0..3).for_each(|_| assert_eq!(ask(&socket).producer, name));
-            web.netns.enter(|| lab::close(socket));
         }
     };
     assert_reach("far");

@@ -230,7 +230,6 @@ fn no_packet_passes_once_a_revocation_is_reported(lab: &Lab) {
             socket.set_nonblocking(true).unwrap();
             assert!(socket.recv(&mut [0]).is_err());
         }
-        resolver.netns.enter(|| lab::close(server));
     }
 }
 

@@ -158,7 +158,10 @@ impl Workload {
 
     /// A dropped socket may keep its port for a moment: see [`crate::close`].
     fn once_free<S>(&self, bind: impl Fn() -> io::Result<S>) -> S {
-        crate::eventually(|| self.netns.enter(&bind))
+        crate::eventually(|| match self.netns.enter(&bind) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
+            bound => Ok(bound.unwrap()),
+        })
     }
 
     /// A health check on this port passes for as long as the result lives.
