@@ -266,3 +266,14 @@ impl PodSource {
         }
     }
 }
+
+#[test]
+fn namespaces_past_the_bound_share_a_series_and_the_earlier_keep_theirs() {
+    let (route, mut totals) = (Key::new("", "dns"), Totals::default());
+    let flow = Counts { flows: 1, ..Counts::default() };
+    for number in (0..600).chain([0]) {
+        totals.add_rise(&route, &format!("tenant-{number}"), Counts::default(), flow);
+    }
+    let flows = |namespace: &str| totals.by_namespace[&(route.clone(), namespace.into())].flows;
+    assert_eq!((totals.by_namespace.len(), flows("tenant-0"), flows("(others)")), (513, 2, 88));
+}
